@@ -1,0 +1,1 @@
+//! Builds sealpipe modules reproducibly.

@@ -1,0 +1,1 @@
+//! Batches, acknowledgements and the component traits.

@@ -1,0 +1,1 @@
+//! Canonical JSON and the record formats of the controls.

@@ -1,0 +1,1 @@
+//! Runs sealpipe modules in wasmtime.

@@ -1,0 +1,1 @@
+//! A validating index over JSON text.

@@ -1,0 +1,1 @@
+//! Config, topology and the running pipeline.

@@ -1,0 +1,1 @@
+//! Signatures, trust rules and signed documents.

@@ -1,0 +1,1 @@
+//! Write sealpipe modules in Rust.

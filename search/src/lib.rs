@@ -1,0 +1,1 @@
+//! Multi-pattern search over JSON strings.

@@ -1,0 +1,1 @@
+//! Removes secrets, reasoning and content from events.

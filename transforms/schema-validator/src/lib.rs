@@ -1,0 +1,1 @@
+//! Rejects events that break a schema or hold raw reasoning.
