@@ -1,1 +1,24 @@
 //! A validating index over JSON text.
+//!
+//! No tree is built. [`Indexer`] checks a document once and notes where each key and value stands;
+//! [`Value`] reads through that index, and [`Editor`] describes changes as splices, so bytes that
+//! nobody edits stay as they were.
+
+mod documents;
+mod editor;
+mod error;
+mod indexer;
+mod node;
+mod text;
+mod value;
+
+pub use documents::{DocumentBuf, Documents};
+pub use editor::Editor;
+pub use error::{Error, Problem};
+pub use indexer::{Document, Facts, Indexer, MAX_DOCUMENT_BYTES};
+pub use node::{Kind, Node, key_hash};
+pub use text::{RawOffsets, write_escaped, write_string};
+pub use value::Value;
+
+#[cfg(test)]
+mod tests;
