@@ -1,1 +1,29 @@
-//! Batches, acknowledgements and the component traits.
+//! What every part of sealpipe shares: batches, acknowledgements and the component traits.
+
+mod ack;
+mod component;
+pub mod durable;
+mod events;
+mod keys;
+mod limits;
+pub mod metrics;
+mod options;
+mod outage;
+mod outlet;
+pub mod queue;
+mod recipient;
+mod reject;
+
+pub use ack::{Ack, Outcome, Receipt};
+pub use component::{
+    BuildContext, Component, Context, Factory, Outputs, Sink, SinkConfig, Source, SourceConfig,
+    Stalled, Transform,
+};
+pub use events::{Batch, Events, Origin};
+pub use keys::{HmacKey, KeyStore};
+pub use limits::{ByteSize, Limits};
+pub use options::{OptionError, nearest, parse_options};
+pub use outage::Outage;
+pub use outlet::{Job, Outlet};
+pub use recipient::Recipient;
+pub use reject::{Original, Reject, RejectKeys, RejectSealer, Spill, Spilled};

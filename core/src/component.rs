@@ -1,0 +1,106 @@
+//! The contract of sources, transforms and sinks. `docs/architecture.md` tells how they are run.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+
+use crate::metrics::Metrics;
+use crate::{Events, Limits, OptionError, Outlet, Reject, RejectSealer, parse_options, queue};
+
+/// Brings events in.
+///
+/// - It moves a checkpoint, or answers success, only for input whose receipt said `Delivered`, and
+///   sends again, after a pause, what came back as `Retry`.
+/// - It bounds the input that awaits a receipt.
+/// - On `stop` it reads no more, awaits its receipts, saves its position and returns.
+pub trait Source: Send {
+    fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<()>>;
+}
+
+/// Turns a batch into outputs with no memory of earlier batches. It is called from every core at once.
+pub trait Transform: Send + Sync {
+    /// Every event is accounted for in the outputs, or the batch is not touched at all.
+    fn apply(&self, events: &Arc<Events>) -> Result<Outputs, Stalled>;
+}
+
+/// A transform cannot work at present, through no fault of any one event. Input pauses.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Stalled(pub String);
+
+/// Takes events out.
+///
+/// - It settles a batch as `Delivered` only once the batch is durable, and retries an outage for ever.
+/// - An event that can never be delivered goes to the outlet as a reject, with a part of the `Ack`.
+/// - It returns when the queue is closed and empty. On `stop` it gives up what keeps failing.
+pub trait Sink: Send {
+    fn run(
+        self: Box<Self>,
+        input: queue::Receiver,
+        context: Context,
+    ) -> BoxFuture<'static, anyhow::Result<()>>;
+}
+
+/// What a component made of one piece of input.
+#[derive(Default)]
+pub struct Outputs {
+    /// For the output `NAME`.
+    pub events: Arc<Events>,
+    /// For outputs such as `NAME.findings`, by the part after the dot.
+    pub named: Vec<(String, Events)>,
+    /// For `NAME.dropped`.
+    pub rejects: Vec<Reject>,
+}
+
+/// What a running source or sink is given.
+pub struct Context {
+    pub name: String,
+    pub outlet: Outlet,
+    /// A folder of its own under `data_dir`. It may not exist yet.
+    pub state_dir: PathBuf,
+    pub rejects: Arc<RejectSealer>,
+    pub metrics: Metrics,
+    pub stop: CancellationToken,
+    /// Whether to end when the input does, rather than wait for more.
+    pub once: bool,
+}
+
+/// What a component's config is read against.
+pub struct BuildContext<'a> {
+    /// The config file's folder, where relative paths start.
+    pub base_dir: &'a Path,
+    pub limits: Limits,
+}
+
+/// A source's options. Building checks them and has no side effect, since `validate` does it too.
+pub trait SourceConfig: DeserializeOwned {
+    fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Source>, OptionError>;
+}
+
+/// A sink's options. Building checks them and has no side effect, since `validate` does it too.
+pub trait SinkConfig: DeserializeOwned {
+    fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Sink>, OptionError>;
+}
+
+pub type Factory<T> = fn(serde_json::Value, &BuildContext<'_>) -> Result<Box<T>, OptionError>;
+
+/// A value of `type` in a config, and how to build it.
+pub struct Component<T: ?Sized> {
+    pub name: &'static str,
+    pub build: Factory<T>,
+}
+
+impl Component<dyn Source> {
+    pub const fn source<C: SourceConfig>(name: &'static str) -> Self {
+        Self { name, build: |options, context| parse_options::<C>(options)?.build(context) }
+    }
+}
+
+impl Component<dyn Sink> {
+    pub const fn sink<C: SinkConfig>(name: &'static str) -> Self {
+        Self { name, build: |options, context| parse_options::<C>(options)?.build(context) }
+    }
+}

@@ -1,0 +1,98 @@
+//! The `[limits]` table, and sizes as a config writes them.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::OptionError;
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The largest event that a source accepts.
+    pub max_event_bytes: ByteSize,
+    /// How deeply arrays and objects may nest.
+    pub max_depth: usize,
+    /// The memory of one instance of a module.
+    pub module_memory: ByteSize,
+    /// The time that a module has for one batch.
+    pub module_timeout_secs: f64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_event_bytes: ByteSize(8 << 20),
+            max_depth: 128,
+            module_memory: ByteSize(256 << 20),
+            module_timeout_secs: 5.0,
+        }
+    }
+}
+
+impl Limits {
+    /// Leaves room for a reject record, which holds its event in base64, within the index's own limit.
+    pub const LARGEST_EVENT: usize = 64 << 20;
+
+    pub fn check(&self) -> Result<(), OptionError> {
+        let bounds = [
+            (
+                "max_event_bytes",
+                (2..=Self::LARGEST_EVENT).contains(&self.max_event_bytes.bytes()),
+                "2 to \"64 MiB\"",
+            ),
+            ("max_depth", (1..=1024).contains(&self.max_depth), "1 to 1024"),
+            (
+                "module_memory",
+                (4 << 20..=4 << 30).contains(&self.module_memory.0),
+                "\"4 MiB\" to \"4 GiB\"",
+            ),
+            (
+                "module_timeout_secs",
+                (0.1..=3600.0).contains(&self.module_timeout_secs),
+                "0.1 to 3600",
+            ),
+        ];
+        match bounds.into_iter().find(|(_, holds, _)| !holds) {
+            Some((key, _, range)) => {
+                Err(OptionError::new(key, "out of range", format!("use a value from {range}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn module_timeout(&self) -> Duration {
+        Duration::from_secs_f64(self.module_timeout_secs)
+    }
+}
+
+/// A number of bytes, written as an integer or as a string such as `"8 MiB"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ByteSize(pub u64);
+
+impl ByteSize {
+    pub fn bytes(self) -> usize {
+        usize::try_from(self.0).unwrap_or(usize::MAX)
+    }
+}
+
+impl fmt::Display for ByteSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        bytesize::ByteSize(self.0).fmt(f)
+    }
+}
+
+impl<'de> Deserialize<'de> for ByteSize {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let size = match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => {
+                text.parse().ok().map(|size: bytesize::ByteSize| size.0)
+            }
+            other => other.as_u64(),
+        };
+        size.map(Self).ok_or_else(|| {
+            de::Error::custom("not a size, expected a number of bytes or a string like \"8 MiB\"")
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! How a source or sink hands its outputs to the pipeline.
+//!
+//! It hands over work rather than results, so that decoding runs on every core, and on the same
+//! core as the transforms that follow. Outputs arrive downstream in the order of the calls.
+
+use tokio::sync::mpsc;
+
+use crate::{Ack, Outputs};
+
+pub struct Job {
+    pub work: Box<dyn FnOnce() -> Outputs + Send>,
+    pub ack: Ack,
+}
+
+#[derive(Clone)]
+pub struct Outlet(mpsc::Sender<Job>);
+
+impl Outlet {
+    /// Input of about this size per call keeps a batch and its index within a core's own cache.
+    pub const BATCH_BYTES: usize = 256 << 10;
+
+    pub fn new() -> (Self, mpsc::Receiver<Job>) {
+        let (jobs, receiver) = mpsc::channel(4);
+        (Self(jobs), receiver)
+    }
+
+    /// Waits while the pipeline is full. If it has stopped, the `Ack` is dropped, which means retry.
+    pub async fn send(&self, ack: Ack, work: impl FnOnce() -> Outputs + Send + 'static) {
+        let _ = self.0.send(Job { work: Box::new(work), ack }).await;
+    }
+}
