@@ -1,0 +1,18 @@
+//! Embeds each `NAME.wasm` of this folder.
+
+use std::path::Path;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=.");
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(env::current_dir()?)? {
+        let path = entry?.path();
+        if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".wasm")) {
+            entries.push(format!("({name:?}, include_bytes!({path:?})),"));
+        }
+    }
+    entries.sort();
+    let out_dir = env::var_os("OUT_DIR").expect("cargo sets it");
+    fs::write(Path::new(&out_dir).join("built_in.rs"), format!("&[{}]", entries.concat()))
+}
