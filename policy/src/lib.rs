@@ -1,1 +1,36 @@
-//! Signatures, trust rules and signed documents.
+//! Decides which modules may run and which documents may be believed.
+//!
+//! - A [`VerifiedModule`] or [`VerifiedDocument`] holds the very bytes that were checked. Nothing
+//!   outside this crate can make one, and no path is read twice.
+//! - Verification is offline. Only an `oci://` reference uses the network.
+//! - A signer is trusted for one [`Purpose`], and its signature counts for no other.
+//! - Every file is read under a size limit.
+
+mod config;
+mod digest;
+mod files;
+mod history;
+mod manifest;
+mod private_key;
+mod public_key;
+mod refusal;
+mod signature;
+mod signer;
+mod sigstore;
+mod single;
+mod trust;
+mod verified;
+
+pub use config::{TrustConfig, TrustError};
+pub use digest::Digest;
+pub use files::{default_bundle_path, read_signable, signature_files};
+pub use history::VersionHistory;
+pub use manifest::{MANIFEST_SECTION, Manifest, Role};
+pub use private_key::{KeyFile, KeyPaths, PrivateKey};
+pub use public_key::PublicKey;
+pub use refusal::{Cause, Refusal};
+pub use signer::{Identity, Purpose};
+pub use sigstore::TrustedRoot;
+pub use single::{FileCheck, load_signed_config};
+pub use trust::Trust;
+pub use verified::{VerifiedDocument, VerifiedModule};

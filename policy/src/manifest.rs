@@ -1,0 +1,120 @@
+//! What a module says about itself. It is inside the module, so the signature covers it.
+
+use serde::{Deserialize, Serialize};
+use wasmparser::{Parser, Payload};
+
+use crate::{Cause, Refusal};
+
+/// The custom section, at the top level of a component, that holds its [`Manifest`] as TOML.
+pub const MANIFEST_SECTION: &str = "sealpipe.module";
+
+const MAX_MANIFEST_BYTES: usize = 64 << 10;
+const MAX_NAME_BYTES: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub name: String,
+    pub version: semver::Version,
+    pub description: String,
+    pub role: Role,
+    /// The layout of the module's stored state; 0 means that it has none.
+    #[serde(default)]
+    pub state_version: u32,
+    /// The host capabilities that it asks for.
+    #[serde(default)]
+    pub capabilities: Vec<String>,
+    /// The names of the HMAC keys that it uses.
+    #[serde(default)]
+    pub keys: Vec<String>,
+    /// Its config options that name files.
+    #[serde(default)]
+    pub files: Vec<String>,
+    /// Its config options that name signed documents.
+    #[serde(default)]
+    pub policies: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Redacts,
+    Verifies,
+    Transforms,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.pad(match self {
+            Self::Redacts => "redacts",
+            Self::Verifies => "verifies",
+            Self::Transforms => "transforms",
+        })
+    }
+}
+
+impl Manifest {
+    /// Reads the manifest of a component. This checks no signature.
+    pub fn of(wasm: &[u8]) -> Result<Self, Refusal> {
+        let section = section_of(wasm)?;
+        if section.len() > MAX_MANIFEST_BYTES {
+            return Err(invalid(format!("it is over {} KiB", MAX_MANIFEST_BYTES >> 10)));
+        }
+        let manifest: Self = toml::from_slice(section).map_err(|error| invalid(error.message()))?;
+
+        let words = [&manifest.capabilities, &manifest.keys, &manifest.files, &manifest.policies];
+        let odd = words.into_iter().flatten().chain([&manifest.name]).find(|n| !is_plain_name(n));
+        if let Some(name) = odd {
+            return Err(invalid(format!("{name:?} is not a name: {NAME_RULE}")));
+        }
+        if manifest.description.contains(|c: char| c.is_control() && c != '\n') {
+            return Err(invalid("its description holds a control character"));
+        }
+        Ok(manifest)
+    }
+}
+
+pub(crate) const NAME_RULE: &str =
+    "use up to 64 letters, digits, '-', '_' and '.', starting with a letter or digit";
+
+/// Whether `name` is safe as a file name and on a terminal.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    name.len() <= MAX_NAME_BYTES
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+fn invalid(problem: impl std::fmt::Display) -> Refusal {
+    Cause::BadManifest.because(
+        format!("the module's manifest is invalid: {problem}"),
+        "correct the manifest, then build and sign the module again",
+    )
+}
+
+fn section_of(wasm: &[u8]) -> Result<&[u8], Refusal> {
+    let refuse = |problem: String| {
+        Cause::BadManifest.because(problem, "build the module with `sealpipe module build`")
+    };
+    if !Parser::is_component(wasm) {
+        return Err(refuse("not a WebAssembly component".into()));
+    }
+    let mut sections = Vec::new();
+    let mut depth = 0;
+    for payload in Parser::new(0).parse_all(wasm) {
+        match payload.map_err(|error| refuse(format!("not valid WebAssembly: {error}")))? {
+            Payload::Version { .. } => depth += 1,
+            Payload::End(_) => depth -= 1,
+            Payload::CustomSection(section) if depth == 1 && section.name() == MANIFEST_SECTION => {
+                sections.push(section.data());
+            }
+            _ => {}
+        }
+    }
+    match sections[..] {
+        [section] => Ok(section),
+        _ => Err(refuse(format!(
+            "a module has exactly one `{MANIFEST_SECTION}` section, and this has {}",
+            sections.len()
+        ))),
+    }
+}

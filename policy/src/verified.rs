@@ -1,0 +1,78 @@
+//! Bytes that passed verification. Holding one of these is the proof.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::{Digest, Manifest};
+
+/// A policy, config or other file whose signature was verified.
+#[derive(Clone)]
+pub struct VerifiedDocument {
+    pub(crate) bytes: Cow<'static, [u8]>,
+    pub(crate) digest: Digest,
+    pub(crate) signers: Vec<String>,
+    pub(crate) files: Vec<PathBuf>,
+}
+
+impl VerifiedDocument {
+    /// Exactly what was signed, a byte order mark included.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The SHA-256 of [`Self::bytes`].
+    pub fn digest(&self) -> [u8; 32] {
+        self.digest.0
+    }
+
+    /// Those whose signatures counted: `sha256:FINGERPRINT` or `IDENTITY (ISSUER)`.
+    pub fn signers(&self) -> &[String] {
+        &self.signers
+    }
+
+    /// The file and its bundles.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+}
+
+impl fmt::Debug for VerifiedDocument {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} signed by {:?}", self.digest, self.signers)
+    }
+}
+
+/// A module that the trust policy allows to run.
+#[derive(Clone, Debug)]
+pub struct VerifiedModule {
+    pub(crate) contents: VerifiedDocument,
+    pub(crate) manifest: Manifest,
+    /// The policy names this very digest, which allows a rollback to it.
+    pub(crate) pinned: bool,
+}
+
+impl VerifiedModule {
+    pub fn bytes(&self) -> &[u8] {
+        self.contents.bytes()
+    }
+
+    /// The SHA-256 of [`Self::bytes`].
+    pub fn digest(&self) -> [u8; 32] {
+        self.contents.digest()
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    /// Those whose signatures counted. A built-in module has none.
+    pub fn signers(&self) -> &[String] {
+        self.contents.signers()
+    }
+
+    /// The module's file and its bundles. A built-in module, or one from a registry, has none.
+    pub fn files(&self) -> &[PathBuf] {
+        self.contents.files()
+    }
+}

@@ -1,0 +1,5 @@
+mod history;
+mod keys;
+mod manifest;
+mod support;
+mod trust;
