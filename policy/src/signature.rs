@@ -126,6 +126,21 @@ impl Claim<'_> {
     pub fn is_by(&self, key: &PublicKey) -> bool {
         key.signed(Subject { bytes: &self.message, digest: self.digest }, self.value)
     }
+
+    /// Whether each log entry is Rekor v1's record of this signature, by `key`, over SHA-512.
+    pub fn entries_record(&self, key: &PublicKey) -> bool {
+        let hash = json!({ "algorithm": "sha512", "value": sha512(&self.message).to_hex() });
+        self.signature.bundle.verification_material.tlog_entries.iter().all(|entry| {
+            let body = serde_json::from_slice(entry.canonicalized_body.as_bytes());
+            let body: Value = body.unwrap_or_default();
+            let signature = &body["spec"]["signature"];
+            let pem = PayloadBytes::deserialize(&signature["publicKey"]["content"]);
+            body["kind"] == "hashedrekord"
+                && body["spec"]["data"]["hash"] == hash
+                && signature["content"] == self.value.to_base64()
+                && pem.is_ok_and(|pem| PublicKey::from_pem(pem.as_bytes()).is_ok_and(|k| k == *key))
+        })
+    }
 }
 
 fn names(named: &MessageDigest, subject: Subject<'_>) -> bool {

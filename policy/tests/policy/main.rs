@@ -1,5 +1,10 @@
+mod cosign;
 mod history;
 mod keys;
+mod log;
 mod manifest;
+mod mock_registry;
+mod registry;
+mod sigstore;
 mod support;
 mod trust;

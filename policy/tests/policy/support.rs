@@ -1,5 +1,5 @@
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sealpipe_policy::{MANIFEST_SECTION, PrivateKey, Refusal, Trust, TrustError};
 
@@ -78,4 +78,8 @@ impl Folder {
     pub fn trust(&self, table: &str) -> Trust {
         self.try_trust(table).unwrap()
     }
+}
+
+pub fn read_json(path: &Path) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
