@@ -1,24 +1,19 @@
 //! Small private files that a crash leaves whole or absent.
 
-use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
 
+use crate::disk::{Disk, RealDisk, parent};
+
 /// Creates a folder and its parents with mode 0700, and makes their names durable.
 pub fn create_dir(dir: &Path) -> io::Result<()> {
-    if dir.is_dir() {
-        return Ok(());
-    }
-    create_dir(parent(dir))?;
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    sync_dir(parent(dir))
+    RealDisk.create_dir(dir)
 }
 
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
+    RealDisk.sync_dir(dir)
 }
 
 /// Writes a file with mode 0600, unless another writer has made it first.
@@ -41,8 +36,4 @@ fn staged(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
     file.write_all(contents)?;
     file.as_file().sync_all()?;
     Ok(file)
-}
-
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

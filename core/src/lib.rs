@@ -2,6 +2,7 @@
 
 mod ack;
 mod component;
+pub mod disk;
 pub mod durable;
 mod events;
 mod keys;

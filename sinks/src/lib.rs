@@ -1,1 +1,37 @@
 //! The sinks of sealpipe.
+
+mod blackhole;
+mod console;
+pub mod file;
+
+use sealpipe_core::metrics::Counter;
+use sealpipe_core::{Batch, Component, Outcome, Sink};
+use serde::Deserialize;
+
+pub const SINKS: &[Component<dyn Sink>] = &[
+    Component::sink::<blackhole::Blackhole>("blackhole"),
+    Component::sink::<console::Console>("console"),
+    Component::sink::<file::FileConfig>("file"),
+];
+
+/// Vector's `encoding` table. Events are JSON already, so there is nothing to choose.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Encoding {
+    codec: Codec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Codec {
+    #[default]
+    Json,
+}
+
+/// Counts batches that are now durable, and tells their sources.
+fn acknowledge(batches: impl IntoIterator<Item = Batch>, delivered_events: &Counter) {
+    for Batch { events, ack } in batches {
+        delivered_events.add(events.len());
+        ack.settle(Outcome::Delivered);
+    }
+}

@@ -1,0 +1,123 @@
+//! Where one event ends and the next begins.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+
+use super::BOM;
+
+/// Vector's `framing` table.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Framing {
+    /// If absent, the start of the input decides.
+    pub method: Option<Method>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    NewlineDelimited,
+    /// Objects laid out in any way, one after another or in arrays.
+    Json,
+}
+
+impl Method {
+    /// Input is taken for lines unless it starts as only a pretty-printer starts: with a bracket
+    /// alone on its line, and then what belongs inside it. `None` if it is too early to say.
+    pub fn detect(start: &[u8]) -> Option<Self> {
+        if BOM.starts_with(start) {
+            return None;
+        }
+        let (opener, rest) =
+            start.strip_prefix(BOM).unwrap_or(start).trim_ascii_start().split_first()?;
+        let inside = match opener {
+            b'{' => b'"',
+            b'[' => b'{',
+            _ => return Some(Self::NewlineDelimited),
+        };
+        let next = rest.iter().position(|byte| !byte.is_ascii_whitespace())?;
+        let is_pretty = rest[next] == inside && rest[..next].contains(&b'\n');
+        Some(if is_pretty { Self::Json } else { Self::NewlineDelimited })
+    }
+
+    /// The span of each event in `text`, the last of which may lack its end.
+    pub fn split(self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        let mut at = 0;
+        std::iter::from_fn(move || {
+            let start = at + self.separators(&text[at..]);
+            if start == text.len() {
+                return None;
+            }
+            at = Boundaries::new(self).next(&text[start..]).map_or(text.len(), |end| start + end);
+            Some(start..at - usize::from(text[at - 1] == b'\n'))
+        })
+    }
+
+    /// How many bytes at the start of `text` lie between events.
+    pub fn separators(self, text: &[u8]) -> usize {
+        if self == Self::NewlineDelimited {
+            return 0;
+        }
+        let bom = if text.starts_with(BOM) { BOM.len() } else { 0 };
+        bom + text[bom..].iter().take_while(|byte| is_separator(**byte)).count()
+    }
+}
+
+fn is_separator(byte: u8) -> bool {
+    byte.is_ascii_whitespace() || b"[],".contains(&byte)
+}
+
+/// Finds the ends of events in input that comes in parts, looking at each byte once.
+pub struct Boundaries {
+    method: Method,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    /// Inside something that is not an object, and so will be rejected.
+    in_stray_value: bool,
+}
+
+impl Boundaries {
+    pub fn new(method: Method) -> Self {
+        Self { method, depth: 0, in_string: false, escaped: false, in_stray_value: false }
+    }
+
+    /// The position just past the next end. If there is none, all of `text` has been taken in.
+    #[inline]
+    pub fn next(&mut self, text: &[u8]) -> Option<usize> {
+        let last_byte = match self.method {
+            Method::NewlineDelimited => memchr::memchr(b'\n', text),
+            Method::Json => return self.next_document(text),
+        };
+        last_byte.map(|at| at + 1)
+    }
+
+    fn next_document(&mut self, text: &[u8]) -> Option<usize> {
+        for (at, &byte) in text.iter().enumerate() {
+            if self.in_string {
+                // No string spans lines, so a lost quote spoils one event and not the rest.
+                self.in_string = byte != b'\n' && (self.escaped || byte != b'"');
+                self.escaped = self.in_string && !self.escaped && byte == b'\\';
+                continue;
+            }
+            match (byte, self.depth) {
+                (b'{' | b'[' | b']' | b',' | b'\n', 0) if self.in_stray_value => {
+                    self.in_stray_value = false;
+                    return Some(at);
+                }
+                (b'{', _) => self.depth += 1,
+                (b'}', 1) => {
+                    self.depth = 0;
+                    return Some(at + 1);
+                }
+                (b'}', 2..) => self.depth -= 1,
+                (_, depth) => {
+                    self.in_string = byte == b'"';
+                    self.in_stray_value |= depth == 0 && !is_separator(byte);
+                }
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads files that match patterns, follows them through rotation, and remembers how far it got.
+//!
+//! [`finder`] lists files, [`tracker`] works out which of them is which, a [`cursor`] reads one,
+//! and [`tail`] runs them all and saves the [`checkpoint`].
+
+pub mod checkpoint;
+mod content;
+mod cursor;
+mod finder;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod tracker;
+mod watch;
+
+use std::sync::Arc;
+
+use finder::Finder;
+use futures_util::future::BoxFuture;
+use sealpipe_core::disk::on_own_thread;
+use sealpipe_core::{BuildContext, ByteSize, Context, OptionError, Source, SourceConfig};
+use serde::Deserialize;
+
+use crate::decode::{DecodeOptions, Decoder, Decoding, Framing};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FileConfig {
+    include: Vec<String>,
+    #[serde(default)]
+    exclude: Vec<String>,
+    #[serde(default)]
+    read_from: ReadFrom,
+    #[serde(default)]
+    decoding: Decoding,
+    #[serde(default)]
+    framing: Framing,
+    max_line_bytes: Option<ByteSize>,
+    source_key: Option<String>,
+    file_key: Option<String>,
+    offset_key: Option<String>,
+}
+
+/// Where to start in the files that exist on the very first run. Later ones are read in full.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ReadFrom {
+    #[default]
+    Beginning,
+    End,
+}
+
+impl SourceConfig for FileConfig {
+    fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Source>, OptionError> {
+        let Self { decoding, framing, max_line_bytes, source_key, file_key, offset_key, .. } = self;
+        let options =
+            DecodeOptions { decoding, framing, max_line_bytes, source_key, file_key, offset_key };
+        Ok(Box::new(FileSource {
+            finder: Finder::new(context.base_dir, &self.include, &self.exclude)?,
+            decoder: Arc::new(Decoder::new(options, context)?),
+            read_from: self.read_from,
+        }))
+    }
+}
+
+struct FileSource {
+    finder: Finder,
+    decoder: Arc<Decoder>,
+    read_from: ReadFrom,
+}
+
+impl Source for FileSource {
+    fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(async { on_own_thread(&context.name.clone(), tail::run(*self, context)).await })
+    }
+}

@@ -1,0 +1,208 @@
+//! The file source's loop: scan, read, send, and save what was delivered.
+//!
+//! - The checkpoint is saved from once to ten times a second while it changes, never per batch.
+//! - The more files there are, the rarer the polls: they take about a thousandth of the time.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::ensure;
+use rustix::process::{Resource, getrlimit};
+use sealpipe_core::disk::RealDisk;
+use sealpipe_core::metrics::{self, Gauge};
+use sealpipe_core::{Context, Origin, Outage};
+use tokio::time::{Instant, sleep_until};
+
+use super::checkpoint::{Checkpoint, Store};
+use super::cursor::Tools;
+use super::finder::Finder;
+use super::tracker::{Outgoing, Token, Tracker};
+use super::watch::{Changes, Watch};
+use super::{FileSource, ReadFrom};
+use crate::decode::InFlight;
+
+const SAVE_EVERY: Duration = Duration::from_millis(100);
+const POLL_EVERY: Duration = Duration::from_secs(1);
+const POLL_UNWATCHED_EVERY: Duration = Duration::from_millis(250);
+const POLL_AT_LEAST_EVERY: Duration = Duration::from_secs(30);
+/// A busy writer's lines are collected for this long, rather than sent one at a time.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+struct Tail {
+    context: Context,
+    finder: Finder,
+    tracker: Tracker,
+    in_flight: InFlight<Token>,
+    watch: Watch,
+    store: Store,
+    save_outage: Outage,
+    read_outage: Outage,
+    /// Whether a read has failed since the last scan.
+    is_failing: bool,
+    unread_bytes: Gauge,
+    next_poll: Instant,
+    /// The earliest times for what is done only on demand.
+    next_scan: Instant,
+    next_look: Instant,
+    next_save: Instant,
+}
+
+pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
+    let store = Store::new(Arc::new(RealDisk), &context.state_dir);
+    let stored = store.load()?;
+    let skip_existing = stored.is_none() && source.read_from == ReadFrom::End;
+    let checkpoint = stored.unwrap_or(Checkpoint { since: SystemTime::now(), files: Vec::new() });
+    let tools = Tools {
+        decoder: source.decoder.clone(),
+        sealer: context.rejects.clone(),
+        read_bytes: context.metrics.counter(metrics::READ_BYTES),
+    };
+    let max_open = getrlimit(Resource::Nofile).current.map_or(4096, |limit| (limit / 4).min(4096));
+    let now = Instant::now();
+    let mut tail = Tail {
+        finder: source.finder,
+        tracker: Tracker::new(tools, checkpoint, context.once, max_open as usize),
+        in_flight: InFlight::new(source.decoder, &context),
+        watch: Watch::default(),
+        store,
+        save_outage: Outage::new(&context.metrics, LONGEST_PAUSE),
+        read_outage: Outage::new(&context.metrics, LONGEST_PAUSE),
+        is_failing: false,
+        unread_bytes: context.metrics.gauge(metrics::UNREAD_BYTES),
+        next_poll: now,
+        next_scan: now,
+        next_look: now,
+        next_save: now,
+        context,
+    };
+    let matched = tail.scan(skip_existing);
+    if !matched && tail.tracker.failures.is_empty() {
+        let problem = format!("no file matches `include` ({})", tail.finder.describe());
+        ensure!(!tail.context.once, "{problem}; relative paths start at the config file's folder");
+        tracing::warn!(component = tail.context.name, "{problem}; waiting for one");
+    }
+    // From here on the files are found again after a crash, whatever they are renamed to.
+    tail.save();
+    let result = tail.follow().await;
+    while let Some(token) = tail.in_flight.drain().await {
+        tail.tracker.delivered(token);
+    }
+    if tail.tracker.needs_save {
+        tail.store.save(&tail.tracker.checkpoint())?;
+    }
+    result
+}
+
+impl Tail {
+    async fn follow(&mut self) -> anyhow::Result<()> {
+        let once = self.context.once;
+        let mut has_read = false;
+        while !self.context.stop.is_cancelled() {
+            self.send().await;
+            self.report_failures()?;
+            let can_read = self.tracker.has_ready() && self.in_flight.has_room();
+            if once && !self.tracker.has_ready() && !self.tracker.needs_scan {
+                // A file may have been rotated or added while the others were read.
+                if std::mem::take(&mut has_read) {
+                    self.scan(false);
+                    continue;
+                } else if self.in_flight.is_empty() {
+                    break;
+                }
+            }
+            let scan_at = if self.tracker.needs_scan { self.next_scan } else { self.next_poll };
+            let save_at = self.tracker.needs_save.then_some(self.next_save);
+            let now = Instant::now();
+            if scan_at <= now {
+                self.scan(false);
+                continue;
+            } else if save_at.is_some_and(|save_at| save_at <= now) {
+                self.save();
+                continue;
+            }
+            let look_at = (self.next_look > now).then_some(self.next_look);
+            let wake_at = [save_at, look_at].into_iter().flatten().fold(scan_at, Instant::min);
+            tokio::select! {
+                biased;
+                outcome = self.in_flight.outcome() => {
+                    if let Some(token) = self.in_flight.settle(outcome).await {
+                        self.tracker.delivered(token);
+                    }
+                }
+                changes = self.watch.changes(), if look_at.is_none() => self.note(changes),
+                () = std::future::ready(()), if can_read => {
+                    self.tracker.read();
+                    self.unread_bytes.set(self.tracker.unread_bytes() as i64);
+                    has_read |= !self.tracker.outgoing.is_empty();
+                }
+                () = self.context.stop.cancelled() => {}
+                () = sleep_until(wake_at) => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) {
+        for Outgoing { path, piece, token } in std::mem::take(&mut self.tracker.outgoing) {
+            let (source, file) = (self.context.name.clone(), path.to_string_lossy().into_owned());
+            self.in_flight.send(Arc::new(Origin { source, file: Some(file) }), piece, token).await;
+        }
+    }
+
+    fn note(&mut self, changes: Changes) {
+        self.next_look = Instant::now() + LOOK_EVERY;
+        self.tracker.needs_scan |= changes.needs_scan;
+        for path in changes.written {
+            if !self.tracker.touch(&path) && self.finder.includes(&path) {
+                self.tracker.needs_scan = true;
+            }
+        }
+    }
+
+    /// False if no file is included.
+    fn scan(&mut self, skip_existing: bool) -> bool {
+        let started = Instant::now();
+        let listing = self.finder.list();
+        let matched = !listing.included.is_empty();
+        let has_new_watch = !self.context.once && self.watch.update(&listing.dirs);
+        self.tracker.scan(listing, skip_existing);
+        self.tracker.needs_scan |= has_new_watch;
+        self.unread_bytes.set(self.tracker.unread_bytes() as i64);
+        if !std::mem::take(&mut self.is_failing) {
+            self.read_outage.recovered();
+        }
+        let (now, cost) = (Instant::now(), started.elapsed());
+        let (every, share) =
+            if self.watch.is_complete { (POLL_EVERY, 1000) } else { (POLL_UNWATCHED_EVERY, 100) };
+        self.next_poll = now + (cost * share).clamp(every, POLL_AT_LEAST_EVERY);
+        self.next_scan = now + (cost * 4).max(LOOK_EVERY);
+        matched
+    }
+
+    fn save(&mut self) {
+        let started = Instant::now();
+        let pause = match self.store.save(&self.tracker.checkpoint()) {
+            Ok(()) => {
+                self.tracker.needs_save = false;
+                self.save_outage.recovered();
+                (started.elapsed() * 50).clamp(SAVE_EVERY, LONGEST_PAUSE)
+            }
+            Err(error) => self.save_outage.failed(error),
+        };
+        self.next_save = Instant::now() + pause;
+    }
+
+    fn report_failures(&mut self) -> anyhow::Result<()> {
+        for (path, error) in self.tracker.failures.drain(..) {
+            let failure =
+                anyhow::Error::new(error).context(format!("cannot read {}", path.display()));
+            if self.context.once {
+                return Err(failure);
+            }
+            self.read_outage.failed(failure);
+            self.is_failing = true;
+        }
+        Ok(())
+    }
+}
