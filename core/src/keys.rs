@@ -40,6 +40,11 @@ impl HmacKey {
         self.start().chain_update(message).finalize().into_bytes().into()
     }
 
+    /// Compares in constant time.
+    pub fn verifies(&self, message: &[u8], digest: &[u8; 32]) -> bool {
+        self.start().chain_update(message).verify_slice(digest).is_ok()
+    }
+
     pub(crate) fn start(&self) -> Hmac<Sha256> {
         self.0.clone()
     }

@@ -18,6 +18,8 @@ pub struct Limits {
     pub module_memory: ByteSize,
     /// The time that a module has for one batch.
     pub module_timeout_secs: f64,
+    /// How many events in a row a module may fail on before input pauses. A timeout counts as eight.
+    pub module_failures_in_a_row: u32,
 }
 
 impl Default for Limits {
@@ -27,6 +29,7 @@ impl Default for Limits {
             max_depth: 128,
             module_memory: ByteSize(256 << 20),
             module_timeout_secs: 5.0,
+module_failures_in_a_row: 32,
         }
     }
 }

@@ -12,6 +12,12 @@ pub const SENT_EVENTS: &str = "sent_events_total";
 pub const DELIVERED_EVENTS: &str = "delivered_events_total";
 /// Reject records, by `reason`.
 pub const REJECTED_EVENTS: &str = "rejected_events_total";
+/// Events that a module left out on purpose.
+pub const FILTERED_EVENTS: &str = "filtered_events_total";
+/// Calls into a module that failed, by `reason`.
+pub const MODULE_FAULTS: &str = "failed_calls_total";
+/// Opens the names of what modules count for themselves, by `rule`.
+pub const MODULE_COUNT_PREFIX: &str = "module_";
 /// Bytes of input that a source has read.
 pub const READ_BYTES: &str = "read_bytes_total";
 /// Bytes of input that a source knows of and has yet to read.

@@ -1,1 +1,22 @@
-//! Runs sealpipe modules in wasmtime.
+//! Runs verified modules in wasmtime. It knows the contract in `sdk/wit`, and nothing of any one module.
+
+mod cache;
+mod capabilities;
+mod grants;
+mod instance;
+mod outcome;
+mod runtime;
+mod transform;
+
+pub use grants::{GrantedFile, GrantedKey, Grants};
+pub use runtime::Runtime;
+pub use transform::WasmTransform;
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../sdk/wit",
+        world: "module",
+        imports: { default: trappable },
+        ownership: Borrowing { duplicate_if_necessary: false },
+    });
+}

@@ -1,0 +1,27 @@
+//! All that a module gets from outside. A new instance is a function of these and nothing else.
+
+use sealpipe_core::HmacKey;
+
+#[derive(Clone, Default)]
+pub struct Grants {
+    /// The module's own options, as a JSON object.
+    pub options: String,
+    pub files: Vec<GrantedFile>,
+    pub keys: Vec<GrantedKey>,
+}
+
+#[derive(Clone)]
+pub struct GrantedFile {
+    pub option_name: String,
+    pub path: String,
+    pub contents: Vec<u8>,
+    /// Lower-case hex.
+    pub sha256: String,
+}
+
+#[derive(Clone)]
+pub struct GrantedKey {
+    pub name: String,
+    pub version: String,
+    pub key: HmacKey,
+}

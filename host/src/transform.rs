@@ -1,0 +1,144 @@
+//! A module as a [`Transform`] that fails closed, one event at a time.
+//!
+//! - An instance that faults is dropped, and nothing from that call counts.
+//! - The batch is then offered event by event. Only an event that fails alone is rejected, and
+//!   unless it timed out it must fail on a fresh instance, so a leak blames no event.
+//! - A long run of such events stalls the transform, and the batch that completes the run is untouched.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sealpipe_core::metrics::{self, Metrics};
+use sealpipe_core::{Events, Limits, OptionError, Outputs, Reject, Stalled, Transform};
+use sealpipe_policy::VerifiedModule;
+
+use crate::instance::{Blueprint, Fault, Instance};
+use crate::outcome::{Answer, output_named};
+use crate::{Grants, Runtime};
+
+/// A timeout takes seconds, so fewer of them make a run.
+const TIMEOUT_WEIGHT: u32 = 8;
+const MAX_COUNT_SERIES: usize = 4096;
+
+pub struct WasmTransform {
+    blueprint: Blueprint,
+    /// As many as were ever busy at once, which the pipeline keeps to one a core.
+    idle: Mutex<Vec<Instance>>,
+    outputs: Vec<String>,
+    failures_in_a_row: AtomicU32,
+    metrics: Metrics,
+    count_series: Mutex<HashSet<(String, String)>>,
+}
+
+impl WasmTransform {
+    /// Compiles the module and starts one instance, which checks its options.
+    pub fn new(runtime: &Runtime, module: &VerifiedModule, grants: Grants, limits: Limits, metrics: Metrics) -> Result<Self, OptionError> {
+        let blueprint = Blueprint::new(runtime, module, grants, limits)?;
+        let first = blueprint.instantiate()?;
+        Ok(Self {
+            blueprint,
+            outputs: first.outputs.clone(),
+            idle: Mutex::new(vec![first]),
+            failures_in_a_row: AtomicU32::new(0),
+            metrics,
+            count_series: Mutex::default(),
+        })
+    }
+
+    /// Its named outputs, other than `dropped`.
+    pub fn outputs(&self) -> &[String] {
+        &self.outputs
+    }
+
+    fn fresh_instance(&self) -> Result<Instance, Stalled> {
+        self.blueprint.instantiate().map_err(|error| Stalled(error.problem))
+    }
+
+    fn any_instance(&self) -> Result<Instance, Stalled> {
+        let idle = lock(&self.idle).pop();
+        idle.map_or_else(|| self.fresh_instance(), Ok)
+    }
+
+    fn call(&self, mut instance: Instance, events: &Arc<Events>) -> Result<Answer, Fault> {
+        let answer = instance.process(events, &self.blueprint.limits);
+        match &answer {
+            Ok(_) => lock(&self.idle).push(instance),
+            Err(fault) => self.metrics.counter_by(metrics::MODULE_FAULTS, "reason", fault.code()).add(1),
+        }
+        answer
+    }
+
+    fn call_alone(&self, event: &Arc<Events>) -> Result<Result<Answer, Fault>, Stalled> {
+        let instance = self.any_instance()?;
+        let was_fresh = instance.is_fresh;
+        Ok(match self.call(instance, event) {
+            Err(fault) if !was_fresh && fault != Fault::Timeout => self.call(self.fresh_instance()?, event),
+            result => result,
+        })
+    }
+
+    fn narrow(&self, events: &Events) -> Result<Answer, Stalled> {
+        let (mut all, mut kept) = (Answer::default(), Events::new(events.origin().clone()));
+        let mut failures = self.failures_in_a_row.load(Ordering::Relaxed);
+        for index in 0..events.len() {
+            match self.call_alone(&Arc::new(events.slice(index..index + 1)))? {
+                Ok(Answer { outputs, filtered, counts }) => {
+                    failures = 0;
+                    kept.extend_from(&outputs.events, 0..outputs.events.len());
+                    for (name, records) in outputs.named {
+                        output_named(&mut all.outputs.named, &name, events).extend_from(&records, 0..records.len());
+                    }
+                    all.outputs.rejects.extend(outputs.rejects);
+                    all.filtered += filtered;
+                    all.counts.extend(counts);
+                }
+                Err(fault) => {
+                    failures = failures.saturating_add(if fault == Fault::Timeout { TIMEOUT_WEIGHT } else { 1 });
+                    if failures > self.blueprint.limits.module_failures_in_a_row {
+                        return Err(Stalled(format!(
+                            "input is paused, since event after event fails: {fault}. \
+                             Replace the module, or raise `limits.module_failures_in_a_row` to reject these events"
+                        )));
+                    }
+                    all.outputs.rejects.push(Reject::event(events, index, fault.code(), fault.to_string()));
+                }
+            }
+        }
+        self.failures_in_a_row.store(failures, Ordering::Relaxed);
+        all.outputs.events = Arc::new(kept);
+        Ok(all)
+    }
+
+    fn commit(&self, answer: Answer) -> Outputs {
+        if answer.filtered > 0 {
+            self.metrics.counter(metrics::FILTERED_EVENTS).add(answer.filtered);
+        }
+        for count in answer.counts {
+            let (mut known, series) = (lock(&self.count_series), (count.name, count.rule));
+            if known.len() < MAX_COUNT_SERIES || known.contains(&series) {
+                let name = format!("{}{}_total", metrics::MODULE_COUNT_PREFIX, series.0);
+                self.metrics.counter_by(&name, "rule", &series.1).add(count.amount as usize);
+                known.insert(series);
+            }
+        }
+        answer.outputs
+    }
+}
+
+impl Transform for WasmTransform {
+    fn apply(&self, events: &Arc<Events>) -> Result<Outputs, Stalled> {
+        let answer = match self.call(self.any_instance()?, events) {
+            Ok(answer) => {
+                self.failures_in_a_row.store(0, Ordering::Relaxed);
+                answer
+            }
+            Err(_) => self.narrow(events)?,
+        };
+        Ok(self.commit(answer))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
