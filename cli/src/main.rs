@@ -1,1 +1,49 @@
-fn main() {}
+//! The `sealpipe` command: arguments and output. Exit status: 0 fine, 1 a check failed, 2 wrong usage or config.
+
+mod apply;
+mod logging;
+mod module;
+mod run;
+mod validate;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Batches are large and short-lived, and the system allocator would fault their pages in anew each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Logging,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Validate(validate::Validate),
+    Apply(apply::Apply),
+    /// Work with WebAssembly modules
+    #[command(subcommand)]
+    Module(module::Module),
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    arguments.logging.start();
+    let result = match arguments.command {
+        Command::Run(command) => command.run(),
+        Command::Validate(command) => command.run(),
+        Command::Apply(command) => command.run(),
+        Command::Module(command) => command.run(),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}

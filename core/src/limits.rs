@@ -29,7 +29,7 @@ impl Default for Limits {
             max_depth: 128,
             module_memory: ByteSize(256 << 20),
             module_timeout_secs: 5.0,
-module_failures_in_a_row: 32,
+            module_failures_in_a_row: 32,
         }
     }
 }

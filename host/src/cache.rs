@@ -35,7 +35,8 @@ impl Cache {
         let key = KeyStore::Folder(key_dir.into()).hmac_key(KEY_NAME)?;
         let key_path = key_dir.join(KEY_NAME).with_extension("hmac");
         let file = fs::symlink_metadata(&key_path)?;
-        let is_private = file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o077 == 0;
+        let is_private =
+            file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o077 == 0;
         ensure!(is_private, "{} is not private to this user; delete it", key_path.display());
         Ok(Self { dir, key })
     }
@@ -44,9 +45,14 @@ impl Cache {
         let name = entry_name(engine, module);
         let path = self.dir.join(&name);
         let entry = fs::read(&path).ok()?;
-        let authentic = entry.split_last_chunk().filter(|(sealed, tag)| self.key.verifies(sealed, tag));
-        let Some(code) = authentic.and_then(|(sealed, _)| sealed.strip_suffix(name.as_bytes())) else {
-            tracing::warn!("refused the cached code in {}: it fails authentication; compiling afresh", path.display());
+        let authentic =
+            entry.split_last_chunk().filter(|(sealed, tag)| self.key.verifies(sealed, tag));
+        let Some(code) = authentic.and_then(|(sealed, _)| sealed.strip_suffix(name.as_bytes()))
+        else {
+            tracing::warn!(
+                "refused the cached code in {}: it fails authentication; compiling afresh",
+                path.display()
+            );
             return None;
         };
         // SAFETY: the HMAC shows that `store` wrote these bytes, for this module and these settings.
@@ -54,20 +60,31 @@ impl Cache {
         unsafe { Component::deserialize(engine, code) }.ok()
     }
 
-    pub fn store(&self, engine: &Engine, module: &VerifiedModule, component: &Component) -> anyhow::Result<()> {
+    pub fn store(
+        &self,
+        engine: &Engine,
+        module: &VerifiedModule,
+        component: &Component,
+    ) -> anyhow::Result<()> {
         let name = entry_name(engine, module);
         let mut entry = component.serialize()?;
         entry.extend(name.as_bytes());
         entry.extend(self.key.digest(&entry));
-        durable::replace(&self.dir.join(name), &entry).with_context(|| self.dir.display().to_string())?;
+        durable::replace(&self.dir.join(name), &entry)
+            .with_context(|| self.dir.display().to_string())?;
         self.evict_oldest()
     }
 
     fn evict_oldest(&self) -> anyhow::Result<()> {
-        let dated = |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
+        let dated =
+            |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
         let mut entries: Vec<_> = fs::read_dir(&self.dir)?.flatten().filter_map(dated).collect();
         entries.sort();
-        Ok(entries.iter().rev().skip(MAX_ENTRIES).try_for_each(|(_, path)| fs::remove_file(path))?)
+        Ok(entries
+            .iter()
+            .rev()
+            .skip(MAX_ENTRIES)
+            .try_for_each(|(_, path)| fs::remove_file(path))?)
     }
 }
 

@@ -77,11 +77,21 @@ impl MemoryCap {
 }
 
 impl ResourceLimiter for MemoryCap {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         self.take(desired.saturating_sub(current))
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         self.take(desired.saturating_sub(current).saturating_mul(size_of::<usize>()))
     }
 
@@ -99,22 +109,45 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    pub fn new(runtime: &Runtime, module: &VerifiedModule, grants: Grants, limits: Limits) -> Result<Self, OptionError> {
+    pub fn new(
+        runtime: &Runtime,
+        module: &VerifiedModule,
+        grants: Grants,
+        limits: Limits,
+    ) -> Result<Self, OptionError> {
         let refuse = |problem: String, fix: &str| OptionError::new("", problem, fix);
         let mut linker = Linker::new(&runtime.engine);
         for name in &module.manifest().capabilities {
-            let (_, link) = capabilities::ALL.iter().find(|(known, _)| known == name).ok_or_else(|| {
-                refuse(format!("the module needs the capability `{}`, which this sealpipe lacks", name.escape_debug()), "upgrade sealpipe")
+            let (_, link) =
+                capabilities::ALL.iter().find(|(known, _)| known == name).ok_or_else(|| {
+                    refuse(
+                        format!(
+                            "the module needs the capability `{}`, which this sealpipe lacks",
+                            name.escape_debug()
+                        ),
+                        "upgrade sealpipe",
+                    )
+                })?;
+            link(&mut linker).map_err(|_| {
+                refuse(format!("the module lists `{name}` twice"), "correct its module.toml")
             })?;
-            link(&mut linker).map_err(|_| refuse(format!("the module lists `{name}` twice"), "correct its module.toml"))?;
         }
-        let component = runtime.compile(module).map_err(|cause| refuse(format!("the module does not compile: {cause:#}"), "build it again"))?;
+        let component = runtime.compile(module).map_err(|cause| {
+            refuse(format!("the module does not compile: {cause:#}"), "build it again")
+        })?;
         let linked = linker.instantiate_pre(&component).map_err(|cause| {
             let problem = format!("the module imports more than its manifest asks for: {cause}");
-            refuse(problem, "list each capability that it uses in its module.toml; WASI is not offered")
+            refuse(
+                problem,
+                "list each capability that it uses in its module.toml; WASI is not offered",
+            )
         })?;
-        let linked = ModulePre::new(linked)
-            .map_err(|cause| refuse(format!("the module does not follow sealpipe's contract: {cause}"), "build it with sealpipe-sdk"))?;
+        let linked = ModulePre::new(linked).map_err(|cause| {
+            refuse(
+                format!("the module does not follow sealpipe's contract: {cause}"),
+                "build it with sealpipe-sdk",
+            )
+        })?;
         Ok(Self { linked, grants, sets: CompiledSets::default(), limits })
     }
 
@@ -132,14 +165,22 @@ impl Blueprint {
         store.set_epoch_deadline(ticks);
 
         let failed = |error: wasmtime::Error| {
-            OptionError::new("", format!("{} while starting", Fault::from(error)), "check its options and `[limits]`")
+            OptionError::new(
+                "",
+                format!("{} while starting", Fault::from(error)),
+                "check its options and `[limits]`",
+            )
         };
         let module = self.linked.instantiate(&mut store).map_err(failed)?;
-        let outputs = self.configure(&module, &mut store).map_err(failed)?.map_err(|error| match error.fix {
-            Some(fix) => OptionError::new(error.key, error.problem, fix),
-            None => OptionError::from_serde(&error.key, &error.problem),
+        let outputs = self.configure(&module, &mut store).map_err(failed)?.map_err(|error| {
+            match error.fix {
+                Some(fix) => OptionError::new(error.key, error.problem, fix),
+                None => OptionError::from_serde(&error.key, &error.problem),
+            }
         })?;
-        if outputs.len() > MAX_OUTPUTS || outputs.iter().any(|name| !is_code(name) || name == "dropped") {
+        if outputs.len() > MAX_OUTPUTS
+            || outputs.iter().any(|name| !is_code(name) || name == "dropped")
+        {
             let fix = "name each with `a-z`, `0-9` and `_`, and none `dropped`";
             return Err(OptionError::new("", "the module's outputs are misnamed or too many", fix));
         }
@@ -147,14 +188,26 @@ impl Blueprint {
         Ok(Instance { store, module, ticks, indexer, outputs, is_fresh: true })
     }
 
-    fn configure(&self, module: &Module, store: &mut Store<Guest>) -> wasmtime::Result<Result<Vec<String>, wit::ConfigError>> {
+    fn configure(
+        &self,
+        module: &Module,
+        store: &mut Store<Guest>,
+    ) -> wasmtime::Result<Result<Vec<String>, wit::ConfigError>> {
         let Grants { options, files, keys } = &self.grants;
         let files: Vec<_> = files
             .iter()
-            .map(|file| wit::File { option_name: &file.option_name, path: &file.path, contents: &file.contents, sha256: &file.sha256 })
+            .map(|file| wit::File {
+                option_name: &file.option_name,
+                path: &file.path,
+                contents: &file.contents,
+                sha256: &file.sha256,
+            })
             .collect();
-        let keys: Vec<_> = keys.iter().map(|key| wit::Key { name: &key.name, version: &key.version }).collect();
-        module.sealpipe_module_transform().call_configure(store, wit::Setup { options, files: &files, keys: &keys })
+        let keys: Vec<_> =
+            keys.iter().map(|key| wit::Key { name: &key.name, version: &key.version }).collect();
+        module
+            .sealpipe_module_transform()
+            .call_configure(store, wit::Setup { options, files: &files, keys: &keys })
     }
 }
 
@@ -172,12 +225,17 @@ pub struct Instance {
 impl Instance {
     pub fn process(&mut self, events: &Arc<Events>, limits: &Limits) -> Result<Answer, Fault> {
         let documents = events.documents();
-        let batch = wit::Batch { text: documents.text, nodes: documents.nodes.as_flattened(), ends: documents.ends.as_flattened() };
+        let batch = wit::Batch {
+            text: documents.text,
+            nodes: documents.nodes.as_flattened(),
+            ends: documents.ends.as_flattened(),
+        };
         self.is_fresh = false;
         self.store.set_epoch_deadline(self.ticks);
         self.store.data_mut().search.batch = Some(events.clone());
         let outcome = self.module.sealpipe_module_transform().call_process(&mut self.store, batch);
         self.store.data_mut().search.batch = None;
-        outcome::Reader { events, outputs: &self.outputs, indexer: &mut self.indexer, limits }.read(outcome?)
+        outcome::Reader { events, outputs: &self.outputs, indexer: &mut self.indexer, limits }
+            .read(outcome?)
     }
 }

@@ -20,7 +20,8 @@ pub struct Answer {
 
 /// Whether a name is fit for a reason code, an output or a metric.
 pub fn is_code(name: &str) -> bool {
-    (1..=64).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
 }
 
 pub struct Reader<'a> {
@@ -43,7 +44,8 @@ impl Reader<'_> {
             named: self.named(&outcome.emitted)?,
             rejects: self.rejects(&outcome.verdicts, outcome.rejections)?,
         };
-        let filtered = outcome.verdicts.iter().filter(|verdict| **verdict == wit::Verdict::Filter).count();
+        let filtered =
+            outcome.verdicts.iter().filter(|verdict| **verdict == wit::Verdict::Filter).count();
         Ok(Answer { outputs, filtered, counts: outcome.counts })
     }
 
@@ -54,7 +56,9 @@ impl Reader<'_> {
 
     fn kept(&mut self, outcome: &wit::Outcome) -> Result<Arc<Events>, Fault> {
         let (events, max_bytes) = (self.events, self.max_bytes());
-        if outcome.splices.is_empty() && outcome.verdicts.iter().all(|verdict| *verdict == wit::Verdict::Keep) {
+        if outcome.splices.is_empty()
+            && outcome.verdicts.iter().all(|verdict| *verdict == wit::Verdict::Keep)
+        {
             return Ok(events.clone());
         }
         let documents = events.documents();
@@ -73,7 +77,9 @@ impl Reader<'_> {
             untouched_from = index + 1;
             if let Some(splices) = splices {
                 let mut spliced = None;
-                let write = |text: &mut Vec<u8>| spliced = splice(documents.line(index), splices, &mut new_text, text);
+                let write = |text: &mut Vec<u8>| {
+                    spliced = splice(documents.line(index), splices, &mut new_text, text)
+                };
                 let pushed = kept.push_with(self.indexer, max_bytes, events.offset(index), write);
                 spliced.ok_or(Fault::Misuse("spliced outside its event"))?;
                 pushed.map_err(Fault::BadJson)?;
@@ -81,7 +87,9 @@ impl Reader<'_> {
         }
         kept.extend_from(events, untouched_from..events.len());
         match edits.next() {
-            Some(_) => Err(Fault::Misuse("gave splices out of order, or for an event that it did not keep")),
+            Some(_) => Err(Fault::Misuse(
+                "gave splices out of order, or for an event that it did not keep",
+            )),
             None => Ok(Arc::new(kept)),
         }
     }
@@ -90,20 +98,30 @@ impl Reader<'_> {
         let max_bytes = self.max_bytes();
         let mut named: Vec<(String, Events)> = Vec::new();
         for record in emitted {
-            if !self.outputs.contains(&record.output) || record.event as usize >= self.events.len() {
+            if !self.outputs.contains(&record.output) || record.event as usize >= self.events.len()
+            {
                 return Err(Fault::Misuse("emitted on an undeclared output, or for no event"));
             }
             let offset = self.events.offset(record.event as usize);
             output_named(&mut named, &record.output, self.events)
-                .push_with(self.indexer, max_bytes, offset, |text| text.extend_from_slice(&record.json))
+                .push_with(self.indexer, max_bytes, offset, |text| {
+                    text.extend_from_slice(&record.json)
+                })
                 .map_err(Fault::BadJson)?;
         }
         Ok(named)
     }
 
-    fn rejects(&self, verdicts: &[wit::Verdict], rejections: Vec<wit::Rejection>) -> Result<Vec<Reject>, Fault> {
-        let rejected = || (0..verdicts.len()).filter(|&index| verdicts[index] == wit::Verdict::Reject);
-        if rejected().count() != rejections.len() || rejections.iter().any(|rejection| !is_code(&rejection.reason)) {
+    fn rejects(
+        &self,
+        verdicts: &[wit::Verdict],
+        rejections: Vec<wit::Rejection>,
+    ) -> Result<Vec<Reject>, Fault> {
+        let rejected =
+            || (0..verdicts.len()).filter(|&index| verdicts[index] == wit::Verdict::Reject);
+        if rejected().count() != rejections.len()
+            || rejections.iter().any(|rejection| !is_code(&rejection.reason))
+        {
             return Err(Fault::Misuse("did not give one reason code for each rejected event"));
         }
         let reject = |(index, rejection): (usize, wit::Rejection)| {
@@ -119,7 +137,11 @@ impl Reader<'_> {
 }
 
 /// The events of one named output, added to the list if they are the first.
-pub fn output_named<'a>(named: &'a mut Vec<(String, Events)>, name: &str, like: &Events) -> &'a mut Events {
+pub fn output_named<'a>(
+    named: &'a mut Vec<(String, Events)>,
+    name: &str,
+    like: &Events,
+) -> &'a mut Events {
     let at = named.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
         named.push((name.to_owned(), Events::new(like.origin().clone())));
         named.len() - 1
@@ -128,7 +150,12 @@ pub fn output_named<'a>(named: &'a mut Vec<(String, Events)>, name: &str, like: 
 }
 
 /// `None` if the splices overlap or reach outside the event or their text.
-fn splice(event: &[u8], splices: &[wit::Splice], new_text: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
+fn splice(
+    event: &[u8],
+    splices: &[wit::Splice],
+    new_text: &mut &[u8],
+    out: &mut Vec<u8>,
+) -> Option<()> {
     let mut done = 0;
     for splice in splices {
         let (start, end) = (splice.start as usize, splice.end as usize);

@@ -32,17 +32,22 @@ impl Runtime {
                 thread::sleep(TICK);
             }
         })?;
-        let cache = Cache::for_this_user().inspect_err(|cause| tracing::warn!("modules are compiled at each start: {cause:#}"));
+        let cache = Cache::for_this_user()
+            .inspect_err(|cause| tracing::warn!("modules are compiled at each start: {cause:#}"));
         Ok(Self { engine, cache: cache.ok() })
     }
 
     pub(crate) fn compile(&self, module: &VerifiedModule) -> wasmtime::Result<Component> {
-        if let Some(component) = self.cache.as_ref().and_then(|cache| cache.load(&self.engine, module)) {
+        if let Some(component) =
+            self.cache.as_ref().and_then(|cache| cache.load(&self.engine, module))
+        {
             return Ok(component);
         }
         tracing::debug!(module = module.manifest().name, "compiling");
         let component = Component::from_binary(&self.engine, module.bytes())?;
-        if let Some(Err(cause)) = self.cache.as_ref().map(|cache| cache.store(&self.engine, module, &component)) {
+        if let Some(Err(cause)) =
+            self.cache.as_ref().map(|cache| cache.store(&self.engine, module, &component))
+        {
             tracing::warn!("cannot cache a compiled module: {cause:#}");
         }
         Ok(component)

@@ -33,7 +33,13 @@ pub struct WasmTransform {
 
 impl WasmTransform {
     /// Compiles the module and starts one instance, which checks its options.
-    pub fn new(runtime: &Runtime, module: &VerifiedModule, grants: Grants, limits: Limits, metrics: Metrics) -> Result<Self, OptionError> {
+    pub fn new(
+        runtime: &Runtime,
+        module: &VerifiedModule,
+        grants: Grants,
+        limits: Limits,
+        metrics: Metrics,
+    ) -> Result<Self, OptionError> {
         let blueprint = Blueprint::new(runtime, module, grants, limits)?;
         let first = blueprint.instantiate()?;
         Ok(Self {
@@ -64,7 +70,9 @@ impl WasmTransform {
         let answer = instance.process(events, &self.blueprint.limits);
         match &answer {
             Ok(_) => lock(&self.idle).push(instance),
-            Err(fault) => self.metrics.counter_by(metrics::MODULE_FAULTS, "reason", fault.code()).add(1),
+            Err(fault) => {
+                self.metrics.counter_by(metrics::MODULE_FAULTS, "reason", fault.code()).add(1)
+            }
         }
         answer
     }
@@ -73,7 +81,9 @@ impl WasmTransform {
         let instance = self.any_instance()?;
         let was_fresh = instance.is_fresh;
         Ok(match self.call(instance, event) {
-            Err(fault) if !was_fresh && fault != Fault::Timeout => self.call(self.fresh_instance()?, event),
+            Err(fault) if !was_fresh && fault != Fault::Timeout => {
+                self.call(self.fresh_instance()?, event)
+            }
             result => result,
         })
     }
@@ -87,21 +97,31 @@ impl WasmTransform {
                     failures = 0;
                     kept.extend_from(&outputs.events, 0..outputs.events.len());
                     for (name, records) in outputs.named {
-                        output_named(&mut all.outputs.named, &name, events).extend_from(&records, 0..records.len());
+                        output_named(&mut all.outputs.named, &name, events)
+                            .extend_from(&records, 0..records.len());
                     }
                     all.outputs.rejects.extend(outputs.rejects);
                     all.filtered += filtered;
                     all.counts.extend(counts);
                 }
                 Err(fault) => {
-                    failures = failures.saturating_add(if fault == Fault::Timeout { TIMEOUT_WEIGHT } else { 1 });
+                    failures = failures.saturating_add(if fault == Fault::Timeout {
+                        TIMEOUT_WEIGHT
+                    } else {
+                        1
+                    });
                     if failures > self.blueprint.limits.module_failures_in_a_row {
                         return Err(Stalled(format!(
                             "input is paused, since event after event fails: {fault}. \
                              Replace the module, or raise `limits.module_failures_in_a_row` to reject these events"
                         )));
                     }
-                    all.outputs.rejects.push(Reject::event(events, index, fault.code(), fault.to_string()));
+                    all.outputs.rejects.push(Reject::event(
+                        events,
+                        index,
+                        fault.code(),
+                        fault.to_string(),
+                    ));
                 }
             }
         }

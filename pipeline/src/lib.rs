@@ -1,1 +1,18 @@
-//! Config, topology and the running pipeline.
+//! From a config file to a running pipeline.
+//!
+//! [`Config`] reads the file, [`Plan`] builds and checks every component with no side effect on
+//! the data, and [`Pipeline`] runs a plan.
+
+mod config;
+mod modules;
+mod plan;
+mod run;
+mod single_module;
+mod summary;
+mod topology;
+
+pub use config::{Config, ConfigError, Document};
+pub use plan::{Keys, Plan, Services};
+pub use run::Pipeline;
+pub use single_module::SingleModule;
+pub use summary::Summary;

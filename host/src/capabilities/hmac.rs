@@ -11,7 +11,11 @@ pub struct Hmac(pub Vec<GrantedKey>);
 impl hmac::Host for Hmac {
     fn sha256(&mut self, key_name: String, message: Vec<u8>) -> wasmtime::Result<Vec<u8>> {
         let granted = self.0.iter().find(|granted| granted.name == key_name);
-        Ok(granted.ok_or(Fault::Misuse("asked for a key that it was not granted"))?.key.digest(&message).into())
+        Ok(granted
+            .ok_or(Fault::Misuse("asked for a key that it was not granted"))?
+            .key
+            .digest(&message)
+            .into())
     }
 }
 

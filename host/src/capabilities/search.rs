@@ -33,17 +33,26 @@ impl Search {
     }
 
     fn set(&self, handle: u32) -> Result<Arc<PatternSet>, Fault> {
-        self.sets.get(handle as usize).cloned().ok_or(Fault::Misuse("used a pattern set that it had not compiled"))
+        self.sets
+            .get(handle as usize)
+            .cloned()
+            .ok_or(Fault::Misuse("used a pattern set that it had not compiled"))
     }
 }
 
 impl wit::Host for Search {
-    fn compile(&mut self, patterns: Vec<wit::Pattern>) -> wasmtime::Result<Result<u32, wit::BadPattern>> {
+    fn compile(
+        &mut self,
+        patterns: Vec<wit::Pattern>,
+    ) -> wasmtime::Result<Result<u32, wit::BadPattern>> {
         if self.sets.len() == MAX_SETS {
             return Err(Fault::Misuse("compiled too many pattern sets").into());
         }
         let keyword = |wit::Keyword { text, starts_word }| Keyword { text, starts_word };
-        let pattern = |wit::Pattern { regex, keywords }| Pattern { regex, keywords: keywords.into_iter().map(keyword).collect() };
+        let pattern = |wit::Pattern { regex, keywords }| Pattern {
+            regex,
+            keywords: keywords.into_iter().map(keyword).collect(),
+        };
         let patterns: Vec<_> = patterns.into_iter().map(pattern).collect();
         let mut shared = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
         let set = match shared.iter().find(|compiled| compiled.patterns == patterns) {
@@ -54,7 +63,12 @@ impl wit::Host for Search {
                     shared.push(Compiled { patterns, set: set.clone() });
                     set
                 }
-                Err(bad) => return Ok(Err(wit::BadPattern { pattern: bad.pattern as u32, problem: bad.problem })),
+                Err(bad) => {
+                    return Ok(Err(wit::BadPattern {
+                        pattern: bad.pattern as u32,
+                        problem: bad.problem,
+                    }));
+                }
             },
         };
         self.sets.push(set);
@@ -71,14 +85,22 @@ impl wit::Host for Search {
         let mut hits = Vec::new();
         set.scan(batch.documents(), &mut self.scratch, |event, node, matches| {
             let (event, node) = (event as u32, node as u32);
-            hits.extend(matches.into_iter().map(|hit| wit::FoundInBatch { event, node, found: found(hit) }));
+            hits.extend(matches.into_iter().map(|hit| wit::FoundInBatch {
+                event,
+                node,
+                found: found(hit),
+            }));
         });
         Ok(hits)
     }
 }
 
 fn found(hit: Match) -> wit::Found {
-    wit::Found { pattern: hit.pattern as u32, start: hit.span.start as u32, end: hit.span.end as u32 }
+    wit::Found {
+        pattern: hit.pattern as u32,
+        start: hit.span.start as u32,
+        end: hit.span.end as u32,
+    }
 }
 
 pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {

@@ -1,0 +1,46 @@
+//! `sealpipe apply`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use indicatif::ProgressBar;
+use sealpipe_core::metrics;
+use sealpipe_pipeline::{Keys, Plan, Services, SingleModule};
+
+/// Pass events from stdin through one module to stdout
+///
+/// Reject records and the module's other outputs go to stderr, and nothing is stored. The exit
+/// status is 1 if any event was rejected. A key that is not set is made afresh for this run.
+#[derive(Args)]
+pub struct Apply {
+    /// A built-in module's name, or the path of a signed .wasm file
+    module: String,
+    /// One of the module's options, with its value in TOML: --set 'required=["event_id"]'
+    #[arg(long, value_name = "OPTION=VALUE")]
+    set: Vec<String>,
+    /// A public key that may have signed the .wasm file
+    #[arg(long, value_name = "FILE")]
+    key: Vec<PathBuf>,
+    /// Read plain lines rather than JSON; each becomes {"message": LINE}
+    #[arg(long)]
+    text: bool,
+    /// Show on stderr which rule fired where (short for --set explain=true)
+    #[arg(long)]
+    explain: bool,
+}
+
+impl Apply {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut module = SingleModule::new(&self.module, &self.key);
+        for assignment in
+            self.set.iter().map(String::as_str).chain(self.explain.then_some("explain=true"))
+        {
+            module.assign(assignment)?;
+        }
+        let plan =
+            Plan::build(module.between_stdio(self.text)?, &Services::new()?, Keys::Ephemeral)?;
+        let (summary, status) = crate::run::drive(plan, true, ProgressBar::hidden())?;
+        Ok(if summary.total(metrics::REJECTED_EVENTS) > 0 { ExitCode::FAILURE } else { status })
+    }
+}

@@ -1,0 +1,38 @@
+//! `sealpipe validate`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use sealpipe_pipeline::{Config, Keys, Plan, Services};
+
+/// Check a config, its modules and their signatures, without touching any data
+#[derive(Args)]
+pub struct Validate {
+    /// A TOML or YAML file
+    config: PathBuf,
+}
+
+impl Validate {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let plan = Plan::build(Config::read(&self.config)?, &Services::new()?, Keys::Ephemeral)?;
+        let mut out = io::stdout().lock();
+        for (component, inputs) in plan.links() {
+            write!(out, "{} -> {component}", inputs.join(", "))?;
+            if let Some((_, module)) = plan.modules().find(|(name, _)| *name == component) {
+                let manifest = module.manifest();
+                write!(
+                    out,
+                    " ({} {}, sha256:{})",
+                    manifest.name,
+                    manifest.version,
+                    hex::encode(module.digest())
+                )?;
+            }
+            writeln!(out)?;
+        }
+        writeln!(out, "{} is valid", self.config.display())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,7 @@
+//! Tests of the real binary. They share one test binary, since linking is slow.
+
+mod commands;
+mod config;
+mod flow;
+mod project;
+mod sandbox;

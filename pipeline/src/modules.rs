@@ -1,0 +1,203 @@
+//! Turns a transform's table into a verified module and what that module is granted.
+//!
+//! A module reads no file and sees no key. Its manifest says which options name files; those are
+//! read here, once, and signed documents among them are verified first.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use sealpipe_core::{HmacKey, KeyStore, OptionError, parse_options};
+use sealpipe_host::{GrantedFile, GrantedKey, Grants};
+use sealpipe_policy::{Manifest, Refusal, Trust, VerifiedModule};
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::config::{Table, unknown};
+
+const FROM_FILE: &str = "wasm";
+const MAX_FILE_BYTES: u64 = 16 << 20;
+/// From a folder, a module gets only files of these kinds, and so never a key.
+const FOLDER_EXTENSIONS: [&str; 2] = ["json", "toml"];
+
+pub struct Loader<'a> {
+    pub base_dir: &'a Path,
+    pub trust: &'a Trust,
+    pub key_store: &'a KeyStore,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct KeySettings {
+    /// The key itself, usually as `"${VAR}"`.
+    value: Option<String>,
+    file: Option<PathBuf>,
+    /// Goes beside digests. If unset, it is a fingerprint of the key.
+    version: Option<String>,
+}
+
+impl Loader<'_> {
+    pub fn module(&self, table: &mut Table) -> Result<VerifiedModule, OptionError> {
+        let kind: String =
+            table.require("type", "add `type`, with a built-in module's name or \"wasm\"")?;
+        let module = if kind == FROM_FILE {
+            let path: PathBuf = table.require("module", "add `module = \"NAME.wasm\"`")?;
+            self.trust
+                .load_module(&self.base_dir.join(path))
+                .map_err(|refusal| refused("module", &refusal))?
+        } else {
+            let names: Vec<_> = sealpipe_modules::names().chain([FROM_FILE]).collect();
+            let wasm = sealpipe_modules::get(&kind)
+                .ok_or_else(|| unknown("type", "transform type", &kind, names.into_iter()))?;
+            self.trust.admit_builtin(wasm).map_err(|refusal| refused("type", &refusal))?
+        };
+        let allowed: Option<Vec<String>> = table.take("capabilities")?;
+        let is_denied =
+            |name: &&String| allowed.as_ref().is_some_and(|allowed| !allowed.contains(name));
+        match module.manifest().capabilities.iter().find(is_denied) {
+            Some(name) => {
+                let problem =
+                    format!("the module asks for the capability {name:?}, which is not granted");
+                Err(OptionError::new(
+                    "capabilities",
+                    problem,
+                    "add it to the list, or use another module",
+                ))
+            }
+            None => Ok(module),
+        }
+    }
+
+    /// Call it last, since what is left in the table becomes the module's options.
+    pub fn grants(&self, manifest: &Manifest, table: &mut Table) -> Result<Grants, OptionError> {
+        let keys = self
+            .keys(manifest, table.take("keys")?.unwrap_or_default())
+            .map_err(|error| error.within("keys"))?;
+        let options = table.options();
+        let mut files = Vec::new();
+        for option in manifest.files.iter().chain(&manifest.policies) {
+            for path in paths(&options, option)? {
+                let granted = |path: String, contents: Vec<u8>| {
+                    let sha256 = hex::encode(Sha256::digest(&contents));
+                    GrantedFile { option_name: option.clone(), path, contents, sha256 }
+                };
+                let full_path = self.base_dir.join(&path);
+                if manifest.policies.contains(option) {
+                    let document = self
+                        .trust
+                        .load_policy(&full_path)
+                        .map_err(|refusal| refused(option, &refusal))?;
+                    files.push(granted(path, document.bytes().to_vec()));
+                } else {
+                    let unreadable = |cause| {
+                        OptionError::new(
+                            option,
+                            format!("cannot read {}: {cause}", full_path.display()),
+                            "check the path",
+                        )
+                    };
+                    let found = read_named(&full_path, path).map_err(unreadable)?;
+                    files.extend(found.into_iter().map(|(path, contents)| granted(path, contents)));
+                }
+            }
+        }
+        Ok(Grants { options: options.to_string(), files, keys })
+    }
+
+    fn keys(
+        &self,
+        manifest: &Manifest,
+        mut named: BTreeMap<String, KeySettings>,
+    ) -> Result<Vec<GrantedKey>, OptionError> {
+        if let Some(name) = named.keys().find(|name| !manifest.keys.contains(name)) {
+            return Err(unknown(
+                name,
+                "key of this module named",
+                name,
+                manifest.keys.iter().map(String::as_str),
+            ));
+        }
+        let grant = |name: &String| {
+            let KeySettings { value, file, version } = named.remove(name).unwrap_or_default();
+            let key = match (value, file) {
+                (Some(_), Some(_)) => {
+                    return Err(OptionError::new(
+                        name,
+                        "it has both `value` and `file`",
+                        "remove one",
+                    ));
+                }
+                (Some(value), None) => HmacKey::new(value.as_bytes()),
+                (None, Some(file)) => HmacKey::read(&self.base_dir.join(file)),
+                // By module, so that no other module can use this one's key as an oracle.
+                (None, None) => self.key_store.hmac_key(&format!("{}.{name}", manifest.name)),
+            };
+            let key = key.map_err(|cause| {
+                OptionError::new(
+                    name,
+                    format!("{cause:#}"),
+                    "use a key such as `openssl rand -hex 32` makes",
+                )
+            })?;
+            Ok(GrantedKey {
+                name: name.clone(),
+                version: version.unwrap_or_else(|| key.fingerprint()),
+                key,
+            })
+        };
+        manifest.keys.iter().map(grant).collect()
+    }
+}
+
+pub fn refused(key: &str, refusal: &Refusal) -> OptionError {
+    OptionError::new(key, refusal.to_string(), refusal.fix())
+}
+
+fn paths(options: &Value, option: &str) -> Result<Vec<String>, OptionError> {
+    match &options[option] {
+        Value::Null => Ok(Vec::new()),
+        Value::String(path) => Ok(vec![path.clone()]),
+        list => parse_options(list.clone()).map_err(|error| error.within(option)),
+    }
+}
+
+/// A file under the name it was given, or a folder's files under their paths from that folder.
+fn read_named(path: &Path, name: String) -> io::Result<Vec<(String, Vec<u8>)>> {
+    let mut found = Vec::new();
+    if path.is_dir() {
+        list_folder(path, "", &mut found)?;
+        found.sort();
+    } else {
+        found.push((name, path.to_owned()));
+    }
+    let mut room = MAX_FILE_BYTES;
+    let read = |(name, path): (String, PathBuf)| {
+        let mut contents = Vec::new();
+        File::open(path)?.take(room + 1).read_to_end(&mut contents)?;
+        room = room
+            .checked_sub(contents.len() as u64)
+            .ok_or(io::Error::other("it holds more than 16 MiB"))?;
+        Ok((name, contents))
+    };
+    found.into_iter().map(read).collect()
+}
+
+fn list_folder(dir: &Path, prefix: &str, found: &mut Vec<(String, PathBuf)>) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+        if name.starts_with('.') {
+            continue;
+        } else if entry.file_type()?.is_dir() {
+            list_folder(&path, &format!("{prefix}{name}/"), found)?;
+        } else if path
+            .extension()
+            .is_some_and(|extension| FOLDER_EXTENSIONS.iter().any(|known| extension == *known))
+        {
+            found.push((format!("{prefix}{name}"), path));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,309 @@
+//! Resolves `inputs` into a graph, and refuses one that could lose or leak events.
+//!
+//! - No cycle, and no output that nobody reads, except those that the pipeline stores by itself.
+//! - No path from a source to a sink without a redacting module, unless the sink allows it.
+//! - No redactor upstream of a verifier.
+
+use std::collections::BTreeSet;
+
+use glob::Pattern;
+use sealpipe_core::OptionError;
+use sealpipe_policy::Role;
+
+use crate::config::unknown;
+
+pub const MAIN: &str = "";
+pub const DROPPED: &str = "dropped";
+pub const ALERTS: &str = "alerts";
+pub const FINDINGS: &str = "findings";
+
+/// These hold only codes, digests and bounded ids.
+const CONTENT_FREE: [&str; 3] = [DROPPED, ALERTS, FINDINGS];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Source,
+    Transform(Role),
+    Sink { allow_unredacted: bool },
+}
+
+pub struct Node {
+    pub name: String,
+    pub kind: Kind,
+    pub inputs: Vec<String>,
+    /// Its named outputs, other than `dropped`.
+    pub named_outputs: Vec<String>,
+}
+
+/// One output of one node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    pub node: usize,
+    pub output: String,
+}
+
+pub struct Topology {
+    pub nodes: Vec<Node>,
+    /// By node, the ports that it reads.
+    pub reads: Vec<BTreeSet<Port>>,
+}
+
+impl Node {
+    fn key(&self) -> String {
+        let section = match self.kind {
+            Kind::Source => "sources",
+            Kind::Transform(_) => "transforms",
+            Kind::Sink { .. } => "sinks",
+        };
+        format!("{section}.{}", self.name)
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = &str> {
+        let main = (!matches!(self.kind, Kind::Sink { .. })).then_some(MAIN);
+        main.into_iter().chain(self.named_outputs.iter().map(String::as_str)).chain([DROPPED])
+    }
+}
+
+impl Topology {
+    pub fn new(nodes: Vec<Node>) -> Result<Self, OptionError> {
+        let mut topology = Self { reads: vec![BTreeSet::new(); nodes.len()], nodes };
+        topology.connect()?;
+        topology.refuse_unread_outputs()?;
+        topology.refuse_leaks()?;
+        topology.refuse_verifying_redacted_events()?;
+        Ok(topology)
+    }
+
+    /// `NAME` or `NAME.OUTPUT`, as `inputs` writes it.
+    pub fn id(&self, port: &Port) -> String {
+        let name = &self.nodes[port.node].name;
+        if port.output == MAIN { name.clone() } else { format!("{name}.{}", port.output) }
+    }
+
+    pub fn unread_ports(&self) -> impl Iterator<Item = Port> {
+        self.ports().filter(|port| !self.reads.iter().any(|reads| reads.contains(port)))
+    }
+
+    /// Every node, each after all that feed it.
+    pub fn upstream_first(&self) -> Vec<usize> {
+        let mut order: Vec<_> = (0..self.nodes.len()).collect();
+        order.sort_by_cached_key(|&node| self.upstream(node, |_| true).len());
+        order
+    }
+
+    fn ports(&self) -> impl Iterator<Item = Port> {
+        let nodes = self.nodes.iter().enumerate();
+        nodes.flat_map(|(node, spec)| {
+            spec.outputs().map(move |output| Port { node, output: output.into() })
+        })
+    }
+
+    /// The node and all that reach it through ports which `follow` accepts.
+    fn upstream(&self, node: usize, follow: impl Fn(&Port) -> bool) -> BTreeSet<usize> {
+        let (mut found, mut waiting) = (BTreeSet::from([node]), vec![node]);
+        while let Some(node) = waiting.pop() {
+            let feeders = self.reads[node].iter().filter(|port| follow(port)).map(|port| port.node);
+            waiting.extend(feeders.filter(|feeder| found.insert(*feeder)));
+        }
+        found
+    }
+
+    fn connect(&mut self) -> Result<(), OptionError> {
+        let mut links = Vec::new();
+        for (reader, node) in self.nodes.iter().enumerate() {
+            if node.inputs.is_empty() && node.kind != Kind::Source {
+                return Err(OptionError::new(
+                    format!("{}.inputs", node.key()),
+                    "it is empty",
+                    "name a source or a transform",
+                ));
+            }
+            for (at, input) in node.inputs.iter().enumerate() {
+                let key = format!("{}.inputs[{at}]", node.key());
+                for port in self.resolve(input, reader).map_err(|error| error.within(&key))? {
+                    // `*.dropped` means all the rejects that this reader can take without a loop.
+                    let may_skip = is_wildcard(input) && port.output == DROPPED;
+                    links.push((may_skip, reader, port, key.clone()));
+                }
+            }
+        }
+        links.sort_by_key(|(may_skip, ..)| *may_skip);
+        for (may_skip, reader, port, key) in links {
+            if !self.upstream(port.node, |_| true).contains(&reader) {
+                self.reads[reader].insert(port);
+            } else if !may_skip {
+                let problem = format!("reading \"{}\" makes a loop", self.id(&port));
+                return Err(OptionError::new(
+                    key,
+                    problem,
+                    "read from a component further upstream",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A wildcard never spans the dot, so `app*` takes no `.dropped`, and never matches its own reader.
+    fn resolve(&self, input: &str, reader: usize) -> Result<Vec<Port>, OptionError> {
+        let (name, output) = input.split_once('.').unwrap_or((input, MAIN));
+        let matches = |pattern: &str, text: &str| {
+            Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text))
+        };
+        let wanted = |port: &Port| {
+            matches(name, &self.nodes[port.node].name)
+                && (output == MAIN) == (port.output == MAIN)
+                && matches(output, &port.output)
+                && !(is_wildcard(input) && port.node == reader)
+        };
+        let ports: Vec<_> = self.ports().filter(wanted).collect();
+        if ports.is_empty() {
+            let ids: Vec<_> = self
+                .ports()
+                .filter(|port| port.node != reader)
+                .map(|port| self.id(&port))
+                .collect();
+            let what = if is_wildcard(input) { "output that matches" } else { "output named" };
+            return Err(unknown("", what, input, ids.iter().map(String::as_str)));
+        }
+        Ok(ports)
+    }
+
+    fn refuse_unread_outputs(&self) -> Result<(), OptionError> {
+        let reports_findings = |port: &Port| {
+            self.nodes[port.node].named_outputs.iter().any(|output| output == FINDINGS)
+        };
+        let may_go_unread = |port: &Port| match port.output.as_str() {
+            DROPPED | ALERTS => true,
+            MAIN => reports_findings(port),
+            _ => false,
+        };
+        let Some(port) = self.unread_ports().find(|port| !may_go_unread(port)) else {
+            return Ok(());
+        };
+        let id = self.id(&port);
+        Err(OptionError::new(
+            self.nodes[port.node].key(),
+            format!("nothing reads \"{id}\", so its events would be lost"),
+            format!(
+                "add \"{id}\" to the `inputs` of a transform or a sink; a sink of type \"blackhole\" discards on purpose"
+            ),
+        ))
+    }
+
+    fn refuse_leaks(&self) -> Result<(), OptionError> {
+        let is_raw = |port: &Port| {
+            carries_content(port) && self.nodes[port.node].kind != Kind::Transform(Role::Redacts)
+        };
+        for (sink, node) in self.of_kind(Kind::Sink { allow_unredacted: false }) {
+            if let Some(source) = self
+                .upstream(sink, is_raw)
+                .into_iter()
+                .find(|&node| self.nodes[node].kind == Kind::Source)
+            {
+                return Err(OptionError::new(
+                    format!("{}.inputs", node.key()),
+                    format!(
+                        "events from \"{}\" reach this sink without passing a redacting module",
+                        self.nodes[source].name
+                    ),
+                    "put a transform of type \"redactor\" before it, or set `allow_unredacted = true` on the sink",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse_verifying_redacted_events(&self) -> Result<(), OptionError> {
+        for (verifier, node) in self.of_kind(Kind::Transform(Role::Verifies)) {
+            let mut feeders =
+                self.upstream(verifier, carries_content).into_iter().map(|node| &self.nodes[node]);
+            if let Some(redactor) =
+                feeders.find(|feeder| feeder.kind == Kind::Transform(Role::Redacts))
+            {
+                return Err(OptionError::new(
+                    format!("{}.inputs", node.key()),
+                    format!(
+                        "\"{}\" redacts events before they are verified, which would cause false findings",
+                        redactor.name
+                    ),
+                    "verify first, then redact",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (usize, &Node)> {
+        self.nodes.iter().enumerate().filter(move |(_, node)| node.kind == kind)
+    }
+}
+
+pub fn carries_content(port: &Port) -> bool {
+    !CONTENT_FREE.contains(&port.output.as_str())
+}
+
+fn is_wildcard(input: &str) -> bool {
+    input.contains(['*', '?', '['])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each word is `name<input,input`. A name's first letter gives its kind.
+    fn topology(spec: &str) -> Result<Topology, OptionError> {
+        let node = |word: &str| {
+            let (name, inputs) = word.split_once('<').unwrap_or((word, ""));
+            let kind = match &name[..1] {
+                "i" => Kind::Source,
+                "t" => Kind::Transform(Role::Transforms),
+                "r" => Kind::Transform(Role::Redacts),
+                "v" => Kind::Transform(Role::Verifies),
+                letter => Kind::Sink { allow_unredacted: letter == "u" },
+            };
+            let named_outputs = Vec::from_iter(name.starts_with('v').then(|| FINDINGS.into()));
+            Node {
+                name: name.into(),
+                kind,
+                inputs: inputs.split_terminator(',').map(String::from).collect(),
+                named_outputs,
+            }
+        };
+        Topology::new(spec.split(' ').map(node).collect())
+    }
+
+    #[test]
+    fn a_graph_that_could_lose_or_leak_is_refused() {
+        for (spec, want) in [
+            ("in r<in out<r", None),
+            ("in unsafe<in", None),
+            ("in v<in out<v.findings", None),
+            ("in r<in out<r out2<*.dropped out3<*.dropped", None),
+            ("in t<in out<t", Some("without passing a redacting module")),
+            ("in r<in t<r,in out<t", Some("without passing a redacting module")),
+            ("in r<in out<*", Some("without passing a redacting module")),
+            ("in r<in v<r out<v.findings", Some("before they are verified")),
+            ("in v<in r<v out<r", Some("nothing reads \"v.findings\"")),
+            ("in in2 unsafe<in", Some("nothing reads \"in2\"")),
+            ("in t<in,t2 t2<t unsafe<t2", Some("makes a loop")),
+            ("in unsafe<in,unsafe.dropped", Some("makes a loop")),
+            ("in unsafe<in,x*", Some("no output that matches")),
+            ("in unsafe<in out<unsafe", Some("no output named")),
+        ] {
+            let problem = topology(spec).err().map(|error| error.problem);
+            assert_eq!(problem.is_some(), want.is_some(), "{spec}: {problem:?}");
+            assert!(problem.unwrap_or_default().contains(want.unwrap_or_default()), "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_stays_on_its_side_of_the_dot_and_makes_no_loop() {
+        let topology = topology("in1 in2 r<in* out<r t<*.dropped out2<t").unwrap();
+        let reads = |node: usize| {
+            topology.reads[node].iter().map(|port| topology.id(port)).collect::<Vec<_>>()
+        };
+        assert_eq!(reads(2), ["in1", "in2"]);
+        assert_eq!(reads(4), ["in1.dropped", "in2.dropped", "r.dropped", "out.dropped"]);
+        assert_eq!(topology.upstream_first(), [0, 1, 2, 3, 4, 5]);
+    }
+}

@@ -1,0 +1,40 @@
+//! Runs events through a built-in module in the real host.
+
+use std::sync::Arc;
+
+use sealpipe_core::{Events, Limits, Outputs, Transform};
+use sealpipe_json::Indexer;
+use sealpipe_pipeline::{ConfigError, Keys, Plan, Services, SingleModule};
+
+pub struct Harness {
+    services: Services,
+}
+
+pub struct Module(Arc<dyn Transform>);
+
+impl Harness {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self { services: Services::new()? })
+    }
+
+    pub fn start(&self, module: &SingleModule) -> Result<Module, ConfigError> {
+        let plan = Plan::build(module.between_stdio(false)?, &self.services, Keys::Ephemeral)?;
+        Ok(Module(plan.transform(SingleModule::NAME).expect("the config has this transform")))
+    }
+}
+
+impl Module {
+    /// The inner error is a line that a source would reject before any module saw it.
+    pub fn apply(&self, line: &[u8]) -> anyhow::Result<Result<Outputs, sealpipe_json::Error>> {
+        let (limits, mut events) = (Limits::default(), Events::default());
+        match events.push_with(
+            &mut Indexer::new(limits.max_depth),
+            limits.max_event_bytes.bytes(),
+            0,
+            |text| text.extend(line),
+        ) {
+            Ok(()) => Ok(Ok(self.0.apply(&Arc::new(events))?)),
+            Err(refused) => Ok(Err(refused)),
+        }
+    }
+}
