@@ -4,6 +4,7 @@ mod apply;
 mod logging;
 mod module;
 mod run;
+mod signing;
 mod validate;
 
 use std::process::ExitCode;
@@ -28,6 +29,9 @@ enum Command {
     Run(run::Run),
     Validate(validate::Validate),
     Apply(apply::Apply),
+    Keygen(signing::Keygen),
+    Sign(signing::Sign),
+    Verify(signing::Verify),
     /// Work with WebAssembly modules
     #[command(subcommand)]
     Module(module::Module),
@@ -40,6 +44,9 @@ fn main() -> ExitCode {
         Command::Run(command) => command.run(),
         Command::Validate(command) => command.run(),
         Command::Apply(command) => command.run(),
+        Command::Keygen(command) => command.run(),
+        Command::Sign(command) => command.run(),
+        Command::Verify(command) => command.run(),
         Command::Module(command) => command.run(),
     };
     result.unwrap_or_else(|error| {

@@ -14,6 +14,7 @@ pub enum Module {
         #[arg(value_parser = PossibleValuesParser::new(sealpipe_modules::names()))]
         name: String,
     },
+    Push(crate::signing::Push),
 }
 
 impl Module {
@@ -24,8 +25,9 @@ impl Module {
                 ensure!(!out.is_terminal(), "a module is binary\n  fix: add `> {name}.wasm`");
                 out.write_all(sealpipe_modules::get(&name).expect("clap checked the name"))?;
                 out.flush()?;
+                Ok(ExitCode::SUCCESS)
             }
+            Self::Push(command) => command.run(),
         }
-        Ok(ExitCode::SUCCESS)
     }
 }
