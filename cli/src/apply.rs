@@ -22,6 +22,9 @@ pub struct Apply {
     /// A public key that may have signed the .wasm file
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
+    /// A public key that may have signed the policies that the options name
+    #[arg(long, value_name = "FILE")]
+    policy_key: Vec<PathBuf>,
     /// Read plain lines rather than JSON; each becomes {"message": LINE}
     #[arg(long)]
     text: bool,
@@ -33,6 +36,7 @@ pub struct Apply {
 impl Apply {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut module = SingleModule::new(&self.module, &self.key);
+        module.trust_policies(&self.policy_key);
         for assignment in
             self.set.iter().map(String::as_str).chain(self.explain.then_some("explain=true"))
         {

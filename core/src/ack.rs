@@ -4,11 +4,14 @@
 //! - An `Ack` that is dropped (early return, panic, cancellation) means `Retry`.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
+
+use crate::Reply;
+use crate::progress::Epoch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -22,16 +25,38 @@ pub struct Ack(Arc<Tally>);
 
 struct Tally {
     undelivered: AtomicUsize,
-    source: Option<oneshot::Sender<Outcome>>,
+    receipts: Mutex<Vec<oneshot::Sender<Outcome>>>,
+    reply: Option<Reply>,
+    epoch: OnceLock<Arc<Epoch>>,
 }
 
 impl Ack {
     pub fn new() -> (Self, Receipt) {
-        let (source, receipt) = oneshot::channel();
-        (
-            Self(Arc::new(Tally { undelivered: AtomicUsize::new(1), source: Some(source) })),
-            Receipt(receipt),
-        )
+        Self::with_reply(None)
+    }
+
+    /// The reply is complete when the receipt resolves.
+    pub fn with_reply(reply: Option<Reply>) -> (Self, Receipt) {
+        let tally = Tally {
+            undelivered: AtomicUsize::new(1),
+            receipts: Mutex::default(),
+            reply,
+            epoch: OnceLock::new(),
+        };
+        let ack = Self(Arc::new(tally));
+        let receipt = ack.receipt();
+        (ack, receipt)
+    }
+
+    /// Another receipt for the same outcome.
+    pub fn receipt(&self) -> Receipt {
+        let (sender, receipt) = oneshot::channel();
+        self.0.receipts.lock().unwrap_or_else(PoisonError::into_inner).push(sender);
+        Receipt(receipt)
+    }
+
+    pub fn reply(&self) -> Option<&Reply> {
+        self.0.reply.as_ref()
     }
 
     /// Another part that has to be delivered too.
@@ -45,14 +70,22 @@ impl Ack {
             self.0.undelivered.fetch_sub(1, Ordering::Relaxed);
         }
     }
+
+    /// Only the first outlet that an `Ack` passes, its source's, is held back by it.
+    pub(crate) fn hold_back(&self, epoch: impl FnOnce() -> Arc<Epoch>) {
+        self.0.epoch.get_or_init(epoch);
+    }
 }
 
 impl Drop for Tally {
     fn drop(&mut self) {
         let outcome =
             if *self.undelivered.get_mut() == 0 { Outcome::Delivered } else { Outcome::Retry };
-        if let Some(source) = self.source.take() {
-            let _ = source.send(outcome); // A stopped source resumes from its checkpoint.
+        if let Some(epoch) = self.epoch.take().filter(|_| outcome == Outcome::Retry) {
+            epoch.fail();
+        }
+        for receipt in self.receipts.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            let _ = receipt.send(outcome); // A stopped source resumes from its checkpoint.
         }
     }
 }

@@ -18,6 +18,11 @@ use crate::{Events, Limits, OptionError, Outlet, Reject, RejectSealer, parse_opt
 /// - On `stop` it reads no more, awaits its receipts, saves its position and returns.
 pub trait Source: Send {
     fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<()>>;
+
+    /// The outputs, such as `chain.findings`, that it answers its callers with.
+    fn responds_with(&self) -> &[String] {
+        &[]
+    }
 }
 
 /// Turns a batch into outputs with no memory of earlier batches. It is called from every core at once.

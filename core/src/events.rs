@@ -20,6 +20,9 @@ pub struct Origin {
     pub source: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// When a live source received them, since the Unix epoch. `None` for recorded input, such as a file.
+    #[serde(skip)]
+    pub received_at_micros: Option<i64>,
 }
 
 /// Each event is a valid JSON object on one line.

@@ -11,9 +11,11 @@ pub mod metrics;
 mod options;
 mod outage;
 mod outlet;
+mod progress;
 pub mod queue;
 mod recipient;
 mod reject;
+mod reply;
 
 pub use ack::{Ack, Outcome, Receipt};
 pub use component::{
@@ -26,5 +28,7 @@ pub use limits::{ByteSize, Limits};
 pub use options::{OptionError, nearest, parse_options};
 pub use outage::Outage;
 pub use outlet::{Job, Outlet};
+pub use progress::{Progress, now_millis};
 pub use recipient::Recipient;
 pub use reject::{Original, Reject, RejectKeys, RejectSealer, Spill, Spilled};
+pub use reply::{Records, Reply};

@@ -23,6 +23,8 @@ pub const READ_BYTES: &str = "read_bytes_total";
 /// Bytes of input that a source knows of and has yet to read.
 pub const UNREAD_BYTES: &str = "unread_bytes";
 pub const QUEUED_BYTES: &str = "queued_bytes";
+/// The size of a detector's entries, which `state.max_size` bounds.
+pub const STATE_BYTES: &str = "state_bytes";
 /// 1 while a component is retrying after a failure.
 pub const BLOCKED: &str = "blocked";
 pub const RETRIES: &str = "retries_total";

@@ -5,7 +5,7 @@
 
 use tokio::sync::mpsc;
 
-use crate::{Ack, Outputs};
+use crate::{Ack, Outputs, Progress};
 
 pub struct Job {
     pub work: Box<dyn FnOnce() -> Outputs + Send>,
@@ -13,7 +13,10 @@ pub struct Job {
 }
 
 #[derive(Clone)]
-pub struct Outlet(mpsc::Sender<Job>);
+pub struct Outlet {
+    jobs: mpsc::Sender<Job>,
+    progress: Progress,
+}
 
 impl Outlet {
     /// Input of about this size per call keeps a batch and its index within a core's own cache.
@@ -21,11 +24,17 @@ impl Outlet {
 
     pub fn new() -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel(4);
-        (Self(jobs), receiver)
+        (Self { jobs, progress: Progress::default() }, receiver)
+    }
+
+    /// A source marks this whenever it has nothing left to read, and at least once a second while idle.
+    pub fn progress(&self) -> Progress {
+        self.progress.clone()
     }
 
     /// Waits while the pipeline is full. If it has stopped, the `Ack` is dropped, which means retry.
     pub async fn send(&self, ack: Ack, work: impl FnOnce() -> Outputs + Send + 'static) {
-        let _ = self.0.send(Job { work: Box::new(work), ack }).await;
+        ack.hold_back(|| self.progress.open_epoch());
+        let _ = self.jobs.send(Job { work: Box::new(work), ack }).await;
     }
 }

@@ -109,7 +109,7 @@ impl RejectSealer {
     /// One record for each reject, in order.
     pub fn seal(&self, component: &str, rejects: &[Reject]) -> Events {
         let mut records =
-            Events::new(Arc::new(Origin { source: component.to_owned(), file: None }));
+            Events::new(Arc::new(Origin { source: component.to_owned(), ..Origin::default() }));
         let (mut indexer, rejected_at) = (Indexer::new(2), jiff::Timestamp::now());
         for reject in rejects {
             let (size, digest, original) = self.keep(&reject.original);

@@ -17,6 +17,7 @@ pub struct GrantedFile {
     pub contents: Vec<u8>,
     /// Lower-case hex.
     pub sha256: String,
+    pub signed: bool,
 }
 
 #[derive(Clone)]

@@ -2,65 +2,37 @@
 
 use std::sync::Arc;
 
-use sealpipe_core::{Events, Limits, OptionError};
+use sealpipe_core::{Events, Limits, OptionError, now_millis};
 use sealpipe_json::Indexer;
 use sealpipe_policy::VerifiedModule;
 use wasmtime::component::Linker;
-use wasmtime::{ResourceLimiter, Store, Trap};
+use wasmtime::{ResourceLimiter, Store};
 
 use crate::bindings::exports::sealpipe::module::transform as wit;
 use crate::bindings::{Module, ModulePre};
+use crate::capabilities::clock::Clock;
+use crate::capabilities::digest::Digest;
 use crate::capabilities::hmac::Hmac;
 use crate::capabilities::search::{CompiledSets, Search};
+use crate::capabilities::signatures::Signatures;
+use crate::capabilities::state::Lent;
+use crate::fault::Fault;
 use crate::outcome::{self, Answer, is_code};
 use crate::runtime::TICK;
-use crate::{Grants, Runtime, capabilities};
+use crate::{Grants, Runtime, Session, capabilities};
 
 /// A module may wrap a value that stands at the nesting limit.
 const EXTRA_DEPTH: usize = 8;
 const MAX_OUTPUTS: usize = 256;
 
-/// Why a call failed. No variant can hold text from the module, which may have come from an event.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Fault {
-    #[error("the module stopped ({0})")]
-    Trap(Trap),
-    #[error("the module ran past its deadline")]
-    Timeout,
-    #[error("the module ran past its memory cap")]
-    OutOfMemory,
-    #[error("the module {0}")]
-    Misuse(&'static str),
-    #[error("the module's output is refused: {0}")]
-    BadJson(sealpipe_json::Error),
-}
-
-impl Fault {
-    pub fn code(&self) -> &'static str {
-        match self {
-            Self::Trap(_) => "module_trap",
-            Self::Timeout => "module_timeout",
-            Self::OutOfMemory => "module_out_of_memory",
-            Self::Misuse(_) | Self::BadJson(_) => "module_bad_output",
-        }
-    }
-}
-
-impl From<wasmtime::Error> for Fault {
-    fn from(error: wasmtime::Error) -> Self {
-        match (error.downcast_ref::<Self>(), error.downcast_ref::<Trap>()) {
-            (Some(fault), _) => fault.clone(),
-            (_, Some(Trap::Interrupt)) => Self::Timeout,
-            (_, Some(trap)) => Self::Trap(*trap),
-            _ => Self::Misuse("broke the calling convention"),
-        }
-    }
-}
-
 /// The host's side of one instance.
 pub struct Guest {
+    pub clock: Clock,
+    pub digest: Digest,
     pub hmac: Hmac,
     pub search: Search,
+    pub signatures: Signatures,
+    pub state: Lent,
     memory: MemoryCap,
 }
 
@@ -104,6 +76,7 @@ impl ResourceLimiter for MemoryCap {
 pub struct Blueprint {
     linked: ModulePre<Guest>,
     grants: Grants,
+    module_sha256: String,
     sets: CompiledSets,
     pub limits: Limits,
 }
@@ -148,11 +121,21 @@ impl Blueprint {
                 "build it with sealpipe-sdk",
             )
         })?;
-        Ok(Self { linked, grants, sets: CompiledSets::default(), limits })
+        Ok(Self {
+            linked,
+            grants,
+            module_sha256: hex::encode(module.digest()),
+            sets: CompiledSets::default(),
+            limits,
+        })
     }
 
     pub fn instantiate(&self) -> Result<Instance, OptionError> {
         let guest = Guest {
+            clock: Clock::default(),
+            digest: Digest,
+            signatures: Signatures::default(),
+            state: Lent::default(),
             hmac: Hmac(self.grants.keys.clone()),
             search: Search::new(self.sets.clone()),
             memory: MemoryCap { left: self.limits.module_memory.bytes() },
@@ -185,7 +168,7 @@ impl Blueprint {
             return Err(OptionError::new("", "the module's outputs are misnamed or too many", fix));
         }
         let indexer = Indexer::new(self.limits.max_depth + EXTRA_DEPTH);
-        Ok(Instance { store, module, ticks, indexer, outputs, is_fresh: true })
+        Ok(Instance { store, module, ticks, indexer, outputs, limits: self.limits, is_fresh: true })
     }
 
     fn configure(
@@ -201,13 +184,15 @@ impl Blueprint {
                 path: &file.path,
                 contents: &file.contents,
                 sha256: &file.sha256,
+                signed: file.signed,
             })
             .collect();
         let keys: Vec<_> =
             keys.iter().map(|key| wit::Key { name: &key.name, version: &key.version }).collect();
-        module
-            .sealpipe_module_transform()
-            .call_configure(store, wit::Setup { options, files: &files, keys: &keys })
+        module.sealpipe_module_transform().call_configure(
+            store,
+            wit::Setup { options, files: &files, keys: &keys, module_sha256: &self.module_sha256 },
+        )
     }
 }
 
@@ -217,25 +202,61 @@ pub struct Instance {
     module: Module,
     ticks: u64,
     indexer: Indexer,
+    limits: Limits,
     pub outputs: Vec<String>,
     /// It has seen no event, so a fault cannot be the legacy of an earlier one.
     pub is_fresh: bool,
 }
 
+/// What a module is called with.
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Events(&'a Arc<Events>),
+    Timers(&'a [&'a [u8]]),
+}
+
 impl Instance {
-    pub fn process(&mut self, events: &Arc<Events>, limits: &Limits) -> Result<Answer, Fault> {
-        let documents = events.documents();
+    /// A fault leaves the session's state as it was.
+    pub fn call(&mut self, input: Input<'_>, session: &mut Session) -> Result<Answer, Fault> {
+        let events = match input {
+            Input::Events(events) => events.clone(),
+            Input::Timers(_) => Arc::default(),
+        };
+        let savepoint = session.savepoint();
+        let (guest, now_millis) = (self.store.data_mut(), now_millis());
+        guest.clock = Clock {
+            now_millis,
+            received_at_micros: events.origin().received_at_micros,
+            reply_awaited: session.reply_awaited,
+        };
+        guest.search.batch = Some(events.clone());
+        guest.state = Lent::new(session.state.take(), now_millis);
+        self.is_fresh = false;
+        self.store.set_epoch_deadline(self.ticks);
+
+        let (module, documents) = (self.module.sealpipe_module_transform(), events.documents());
         let batch = wit::Batch {
             text: documents.text,
             nodes: documents.nodes.as_flattened(),
             ends: documents.ends.as_flattened(),
         };
-        self.is_fresh = false;
-        self.store.set_epoch_deadline(self.ticks);
-        self.store.data_mut().search.batch = Some(events.clone());
-        let outcome = self.module.sealpipe_module_transform().call_process(&mut self.store, batch);
-        self.store.data_mut().search.batch = None;
-        outcome::Reader { events, outputs: &self.outputs, indexer: &mut self.indexer, limits }
-            .read(outcome?)
+        let outcome = match input {
+            Input::Events(_) => module.call_process(&mut self.store, batch),
+            Input::Timers(timers) => module.call_fire(&mut self.store, timers),
+        };
+
+        let guest = self.store.data_mut();
+        guest.search.batch = None;
+        session.state = guest.state.state.take();
+        let reader = outcome::Reader {
+            events: &events,
+            outputs: &self.outputs,
+            indexer: &mut self.indexer,
+            limits: &self.limits,
+        };
+        outcome
+            .map_err(Fault::from)
+            .and_then(|outcome| reader.read(outcome))
+            .inspect_err(|_| session.roll_back(savepoint))
     }
 }

@@ -2,6 +2,8 @@
 
 mod cache;
 mod capabilities;
+mod ed25519;
+mod fault;
 mod grants;
 mod instance;
 mod outcome;
@@ -10,7 +12,7 @@ mod transform;
 
 pub use grants::{GrantedFile, GrantedKey, Grants};
 pub use runtime::Runtime;
-pub use transform::WasmTransform;
+pub use transform::{Session, WasmTransform};
 
 mod bindings {
     wasmtime::component::bindgen!({

@@ -6,7 +6,7 @@ use sealpipe_core::{Events, Limits, Original, Outputs, Reject};
 use sealpipe_json::Indexer;
 
 use crate::bindings::exports::sealpipe::module::transform as wit;
-use crate::instance::Fault;
+use crate::fault::Fault;
 
 const MAX_MESSAGE_CHARS: usize = 300;
 
@@ -16,6 +16,21 @@ pub struct Answer {
     pub outputs: Outputs,
     pub filtered: usize,
     pub counts: Vec<wit::Count>,
+}
+
+impl Answer {
+    /// Joins the answers to parts of one batch.
+    pub fn append(&mut self, Self { outputs, filtered, counts }: Self) {
+        Arc::make_mut(&mut self.outputs.events)
+            .extend_from(&outputs.events, 0..outputs.events.len());
+        for (name, records) in outputs.named {
+            output_named(&mut self.outputs.named, &name, &records)
+                .extend_from(&records, 0..records.len());
+        }
+        self.outputs.rejects.extend(outputs.rejects);
+        self.filtered += filtered;
+        self.counts.extend(counts);
+    }
 }
 
 /// Whether a name is fit for a reason code, an output or a metric.
@@ -98,11 +113,11 @@ impl Reader<'_> {
         let max_bytes = self.max_bytes();
         let mut named: Vec<(String, Events)> = Vec::new();
         for record in emitted {
-            if !self.outputs.contains(&record.output) || record.event as usize >= self.events.len()
-            {
+            let event = (!self.events.is_empty()).then_some(record.event as usize);
+            if !self.outputs.contains(&record.output) || event >= Some(self.events.len()) {
                 return Err(Fault::Misuse("emitted on an undeclared output, or for no event"));
             }
-            let offset = self.events.offset(record.event as usize);
+            let offset = event.map_or(0, |event| self.events.offset(event));
             output_named(&mut named, &record.output, self.events)
                 .push_with(self.indexer, max_bytes, offset, |text| {
                     text.extend_from_slice(&record.json)
@@ -137,7 +152,7 @@ impl Reader<'_> {
 }
 
 /// The events of one named output, added to the list if they are the first.
-pub fn output_named<'a>(
+fn output_named<'a>(
     named: &'a mut Vec<(String, Events)>,
     name: &str,
     like: &Events,

@@ -12,14 +12,36 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use sealpipe_core::metrics::{self, Metrics};
 use sealpipe_core::{Events, Limits, OptionError, Outputs, Reject, Stalled, Transform};
 use sealpipe_policy::VerifiedModule;
+use sealpipe_state::{Savepoint, State};
 
-use crate::instance::{Blueprint, Fault, Instance};
-use crate::outcome::{Answer, output_named};
+use crate::fault::Fault;
+use crate::instance::{Blueprint, Input, Instance};
+use crate::outcome::Answer;
 use crate::{Grants, Runtime};
 
 /// A timeout takes seconds, so fewer of them make a run.
 const TIMEOUT_WEIGHT: u32 = 8;
 const MAX_COUNT_SERIES: usize = 4096;
+
+/// What a call has besides its input. A stateless module's is the default.
+#[derive(Default)]
+pub struct Session {
+    pub state: Option<State>,
+    pub reply_awaited: bool,
+}
+
+impl Session {
+    pub(crate) fn savepoint(&self) -> Option<Savepoint> {
+        self.state.as_ref().map(State::savepoint)
+    }
+
+    pub(crate) fn roll_back(&mut self, savepoint: Option<Savepoint>) {
+        self.state
+            .iter_mut()
+            .zip(savepoint)
+            .for_each(|(state, savepoint)| state.roll_back(savepoint));
+    }
+}
 
 pub struct WasmTransform {
     blueprint: Blueprint,
@@ -57,6 +79,38 @@ impl WasmTransform {
         &self.outputs
     }
 
+    /// A stall leaves the session's state as it was.
+    pub fn process(&self, events: &Arc<Events>, session: &mut Session) -> Result<Outputs, Stalled> {
+        let savepoint = session.savepoint();
+        let answer = match self.call(self.any_instance()?, Input::Events(events), session)? {
+            Ok(answer) => {
+                self.failures_in_a_row.store(0, Ordering::Relaxed);
+                answer
+            }
+            Err(_) => self.narrow(events, session).inspect_err(|_| session.roll_back(savepoint))?,
+        };
+        Ok(self.commit(answer))
+    }
+
+    /// Also returns the timers that the module fails on. They have not fired, and need setting again.
+    pub fn fire<'a>(
+        &self,
+        timers: &[&'a [u8]],
+        session: &mut Session,
+    ) -> Result<(Outputs, Vec<&'a [u8]>), Stalled> {
+        if let Ok(answer) = self.call(self.any_instance()?, Input::Timers(timers), session)? {
+            return Ok((self.commit(answer), Vec::new()));
+        }
+        let (mut all, mut failed) = (Answer::default(), Vec::new());
+        for timer in timers {
+            match self.call_alone(Input::Timers(&[timer]), session)? {
+                Ok(answer) => all.append(answer),
+                Err(_) => failed.push(*timer),
+            }
+        }
+        Ok((self.commit(all), failed))
+    }
+
     fn fresh_instance(&self) -> Result<Instance, Stalled> {
         self.blueprint.instantiate().map_err(|error| Stalled(error.problem))
     }
@@ -66,43 +120,50 @@ impl WasmTransform {
         idle.map_or_else(|| self.fresh_instance(), Ok)
     }
 
-    fn call(&self, mut instance: Instance, events: &Arc<Events>) -> Result<Answer, Fault> {
-        let answer = instance.process(events, &self.blueprint.limits);
+    /// The inner error is the module's, and the outer one the host's.
+    fn call(
+        &self,
+        mut instance: Instance,
+        input: Input<'_>,
+        session: &mut Session,
+    ) -> Result<Result<Answer, Fault>, Stalled> {
+        let answer = instance.call(input, session);
         match &answer {
             Ok(_) => lock(&self.idle).push(instance),
+            Err(fault @ Fault::Store(_)) => return Err(Stalled(fault.to_string())),
             Err(fault) => {
                 self.metrics.counter_by(metrics::MODULE_FAULTS, "reason", fault.code()).add(1)
             }
         }
-        answer
+        Ok(answer)
     }
 
-    fn call_alone(&self, event: &Arc<Events>) -> Result<Result<Answer, Fault>, Stalled> {
+    fn call_alone(
+        &self,
+        input: Input<'_>,
+        session: &mut Session,
+    ) -> Result<Result<Answer, Fault>, Stalled> {
         let instance = self.any_instance()?;
         let was_fresh = instance.is_fresh;
-        Ok(match self.call(instance, event) {
+        match self.call(instance, input, session)? {
             Err(fault) if !was_fresh && fault != Fault::Timeout => {
-                self.call(self.fresh_instance()?, event)
+                self.call(self.fresh_instance()?, input, session)
             }
-            result => result,
-        })
+            result => Ok(result),
+        }
     }
 
-    fn narrow(&self, events: &Events) -> Result<Answer, Stalled> {
-        let (mut all, mut kept) = (Answer::default(), Events::new(events.origin().clone()));
+    fn narrow(&self, events: &Events, session: &mut Session) -> Result<Answer, Stalled> {
+        let mut all = Answer::default();
+        all.outputs.events = Arc::new(Events::new(events.origin().clone()));
         let mut failures = self.failures_in_a_row.load(Ordering::Relaxed);
         for index in 0..events.len() {
-            match self.call_alone(&Arc::new(events.slice(index..index + 1)))? {
-                Ok(Answer { outputs, filtered, counts }) => {
+            match self
+                .call_alone(Input::Events(&Arc::new(events.slice(index..index + 1))), session)?
+            {
+                Ok(answer) => {
                     failures = 0;
-                    kept.extend_from(&outputs.events, 0..outputs.events.len());
-                    for (name, records) in outputs.named {
-                        output_named(&mut all.outputs.named, &name, events)
-                            .extend_from(&records, 0..records.len());
-                    }
-                    all.outputs.rejects.extend(outputs.rejects);
-                    all.filtered += filtered;
-                    all.counts.extend(counts);
+                    all.append(answer);
                 }
                 Err(fault) => {
                     failures = failures.saturating_add(if fault == Fault::Timeout {
@@ -126,7 +187,6 @@ impl WasmTransform {
             }
         }
         self.failures_in_a_row.store(failures, Ordering::Relaxed);
-        all.outputs.events = Arc::new(kept);
         Ok(all)
     }
 
@@ -148,14 +208,7 @@ impl WasmTransform {
 
 impl Transform for WasmTransform {
     fn apply(&self, events: &Arc<Events>) -> Result<Outputs, Stalled> {
-        let answer = match self.call(self.any_instance()?, events) {
-            Ok(answer) => {
-                self.failures_in_a_row.store(0, Ordering::Relaxed);
-                answer
-            }
-            Err(_) => self.narrow(events)?,
-        };
-        Ok(self.commit(answer))
+        self.process(events, &mut Session::default())
     }
 }
 

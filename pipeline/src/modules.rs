@@ -78,13 +78,14 @@ impl Loader<'_> {
         let options = table.options();
         let mut files = Vec::new();
         for option in manifest.files.iter().chain(&manifest.policies) {
+            let signed = manifest.policies.contains(option);
             for path in paths(&options, option)? {
                 let granted = |path: String, contents: Vec<u8>| {
                     let sha256 = hex::encode(Sha256::digest(&contents));
-                    GrantedFile { option_name: option.clone(), path, contents, sha256 }
+                    GrantedFile { option_name: option.clone(), path, contents, sha256, signed }
                 };
                 let full_path = self.base_dir.join(&path);
-                if manifest.policies.contains(option) {
+                if signed {
                     let document = self
                         .trust
                         .load_policy(&full_path)

@@ -52,7 +52,7 @@ pub struct Plan {
 
 pub(crate) enum Part {
     Source(Box<dyn Source>),
-    Transform { transform: Arc<dyn Transform>, module: Box<VerifiedModule> },
+    Transform { transform: Arc<WasmTransform>, module: Box<VerifiedModule> },
     Sink { sink: Box<dyn Sink>, queue_bytes: usize },
 }
 
@@ -94,7 +94,7 @@ impl Plan {
         })
     }
 
-    /// A transform on its own, for callers that bring their own batches.
+    /// A stateless transform on its own, for callers that bring their own batches.
     pub fn transform(&self, name: &str) -> Option<Arc<dyn Transform>> {
         match &self.parts[self.topology.nodes.iter().position(|node| node.name == name)?] {
             Part::Transform { transform, .. } => Some(transform.clone()),
@@ -160,6 +160,14 @@ fn build_all(
         }
     }
     let mut topology = Topology::new(nodes)?;
+    for (node, part) in parts.iter().enumerate() {
+        if let Part::Source(source) = part {
+            source
+                .responds_with()
+                .iter()
+                .try_for_each(|output_id| topology.check_response(node, output_id))?;
+        }
+    }
     builder.store_unread(&mut topology, &mut parts)?;
     Ok((topology, parts))
 }

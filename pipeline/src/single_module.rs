@@ -10,6 +10,7 @@ use crate::{Config, ConfigError, Document};
 pub struct SingleModule {
     transform: Value,
     signer_keys: Vec<PathBuf>,
+    policy_keys: Vec<PathBuf>,
 }
 
 impl SingleModule {
@@ -23,7 +24,13 @@ impl SingleModule {
         } else {
             json!({"type": module})
         };
-        Self { transform, signer_keys: signer_keys.to_vec() }
+        Self { transform, signer_keys: signer_keys.to_vec(), policy_keys: Vec::new() }
+    }
+
+    /// Trusts these keys for the signed documents that the module's options name.
+    pub fn trust_policies(&mut self, keys: &[PathBuf]) -> &mut Self {
+        self.policy_keys = keys.to_vec();
+        self
     }
 
     /// Sets an option by its dotted key.
@@ -56,7 +63,7 @@ impl SingleModule {
             // Never created. It only keeps a real pipeline's history out of this run.
             "data_dir": "/nonexistent",
             "rejects": {"recipients": []},
-            "trust": {"modules": {"keys": self.signer_keys}},
+            "trust": {"modules": {"keys": self.signer_keys}, "policies": {"keys": self.policy_keys}},
             "sources": {"stdin": {"type": "stdin", "decoding": {"codec": if plain_text { "text" } else { "json" }}}},
             "transforms": {Self::NAME: transform},
             "sinks": {

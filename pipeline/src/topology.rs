@@ -18,7 +18,7 @@ pub const ALERTS: &str = "alerts";
 pub const FINDINGS: &str = "findings";
 
 /// These hold only codes, digests and bounded ids.
-const CONTENT_FREE: [&str; 3] = [DROPPED, ALERTS, FINDINGS];
+pub const CONTENT_FREE: [&str; 3] = [DROPPED, ALERTS, FINDINGS];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -82,6 +82,31 @@ impl Topology {
 
     pub fn unread_ports(&self) -> impl Iterator<Item = Port> {
         self.ports().filter(|port| !self.reads.iter().any(|reads| reads.contains(port)))
+    }
+
+    /// The sources whose events can reach a node.
+    pub fn sources_of(&self, node: usize) -> impl Iterator<Item = usize> {
+        self.upstream(node, |_| true)
+            .into_iter()
+            .filter(|&node| self.nodes[node].kind == Kind::Source)
+    }
+
+    /// A source may answer its callers only with findings that its own events can cause.
+    pub fn check_response(&self, source: usize, output_id: &str) -> Result<(), OptionError> {
+        let findings = self.ports().filter(|port| {
+            port.output == FINDINGS && self.sources_of(port.node).any(|node| node == source)
+        });
+        let ids: Vec<_> = findings.map(|port| self.id(&port)).collect();
+        if ids.iter().any(|id| id == output_id) {
+            return Ok(());
+        }
+        let error = unknown(
+            "respond_with",
+            "findings output downstream named",
+            output_id,
+            ids.iter().map(String::as_str),
+        );
+        Err(error.within(&self.nodes[source].key()))
     }
 
     /// Every node, each after all that feed it.

@@ -34,7 +34,6 @@ impl Reason {
 }
 
 pub struct Event<'a> {
-    index: usize,
     text: &'a [u8],
     root: Value<'a>,
     effects: &'a mut Effects,
@@ -53,34 +52,50 @@ impl<'a> Event<'a> {
 
     /// Its place in the batch that [`Transform::prepare`] saw.
     pub fn index(&self) -> usize {
-        self.index
+        self.effects.event
     }
 
     pub fn edit(&mut self) -> &mut Editor {
         &mut self.effects.editor
     }
 
+    /// See [`Effects::emit`].
+    pub fn emit(&mut self, output: &str, json: Vec<u8>) {
+        self.effects.emit(output, json);
+    }
+
+    /// See [`Effects::count`].
+    pub fn count(&mut self, name: &'static str, rule: &str) {
+        self.effects.count(name, rule);
+    }
+
+    pub fn effects(&mut self) -> &mut Effects {
+        self.effects
+    }
+}
+
+/// What comes of a call, besides the verdicts.
+#[derive(Default)]
+pub struct Effects {
+    event: usize,
+    editor: Editor,
+    pub(crate) emitted: Vec<Emitted>,
+    pub(crate) counts: Vec<Count>,
+}
+
+impl Effects {
     /// Sends a JSON object to one of [`Transform::outputs`], whatever the verdict.
     pub fn emit(&mut self, output: &str, json: Vec<u8>) {
-        self.effects.emitted.push(Emitted { output: output.to_owned(), event: self.index, json });
+        self.emitted.push(Emitted { output: output.to_owned(), event: self.event, json });
     }
 
     /// Adds one to the metric `module_NAME_total` for this rule. Neither may come from an event.
     pub fn count(&mut self, name: &'static str, rule: &str) {
-        let counts = &mut self.effects.counts;
-        match counts.iter_mut().find(|count| count.rule == rule && count.name == name) {
+        match self.counts.iter_mut().find(|count| count.rule == rule && count.name == name) {
             Some(count) => count.amount += 1,
-            None => counts.push(Count { name, rule: rule.to_owned(), amount: 1 }),
+            None => self.counts.push(Count { name, rule: rule.to_owned(), amount: 1 }),
         }
     }
-}
-
-/// All that came of one batch, besides the verdicts.
-#[derive(Default)]
-pub(crate) struct Effects {
-    editor: Editor,
-    pub emitted: Vec<Emitted>,
-    pub counts: Vec<Count>,
 }
 
 pub(crate) struct Emitted {
@@ -104,12 +119,9 @@ pub(crate) fn run<T: Transform>(
     let mut effects = Effects::default();
     transform.prepare(batch);
     for (index, root) in batch.roots().enumerate() {
-        let verdict = transform.apply(&mut Event {
-            index,
-            text: batch.line(index),
-            root,
-            effects: &mut effects,
-        });
+        effects.event = index;
+        let verdict =
+            transform.apply(&mut Event { text: batch.line(index), root, effects: &mut effects });
         if verdict != Verdict::Keep {
             effects.editor.clear();
         }

@@ -33,8 +33,8 @@ pub mod testkit;
 #[doc(hidden)]
 pub mod wasm;
 
-pub use capabilities::{hmac, search};
-pub use event::{Event, Reason, Verdict};
+pub use capabilities::{clock, digest, hmac, search, signatures, state};
+pub use event::{Effects, Event, Reason, Verdict};
 pub use sealpipe_json as json;
 pub use setup::{ConfigError, Configure, File, Setup};
 
@@ -45,6 +45,9 @@ pub trait Transform: Configure {
 
     /// Sees a whole batch before `apply` sees its events. Batch-shaped capabilities are called here.
     fn prepare(&mut self, _batch: json::Documents<'_>) {}
+
+    /// A timer set through [`state::set_timer`] is due, or the input has ended for good.
+    fn fire(&mut self, _timer: &[u8], _effects: &mut Effects) {}
 
     /// The named outputs that it may [`emit`](Event::emit) on.
     fn outputs(&self) -> Vec<String> {

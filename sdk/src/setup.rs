@@ -20,10 +20,10 @@ pub struct Setup {
     pub(crate) files: Vec<File>,
     /// Names and versions.
     pub(crate) keys: Vec<(String, String)>,
+    pub(crate) module_sha256: String,
 }
 
 /// A file that the host read, because an option listed in the manifest names it or its folder.
-/// If the manifest lists the option under `policies`, the host has verified the file's signature.
 #[derive(Clone)]
 pub struct File {
     pub option_name: String,
@@ -32,6 +32,8 @@ pub struct File {
     pub contents: Vec<u8>,
     /// Lower-case hex.
     pub sha256: String,
+    /// The manifest lists the option under `policies`, so the host has verified the file's signature.
+    pub signed: bool,
 }
 
 impl Setup {
@@ -49,6 +51,16 @@ impl Setup {
     /// The files that one option names, in its order.
     pub fn files<'a>(&'a self, option_name: &'a str) -> impl Iterator<Item = &'a File> {
         self.files.iter().filter(move |file| file.option_name == option_name)
+    }
+
+    /// Every signed policy that the module was given.
+    pub fn policies(&self) -> impl Iterator<Item = &File> {
+        self.files.iter().filter(|file| file.signed)
+    }
+
+    /// The digest of this very module, in lower-case hex.
+    pub fn module_sha256(&self) -> &str {
+        &self.module_sha256
     }
 
     /// The version of one of the manifest's HMAC keys. Put it beside digests, so that keys can rotate.

@@ -1,9 +1,8 @@
 //! Runs a module natively, for unit tests.
 
 use sealpipe_json::{DocumentBuf, Indexer, MAX_DOCUMENT_BYTES};
-use sha2::{Digest, Sha256};
 
-use crate::{ConfigError, File, Setup, Transform, Verdict, event};
+use crate::{ConfigError, Effects, File, Setup, Transform, Verdict, digest, event, state};
 
 /// The bytes of every HMAC key in a unit test.
 pub const KEY: &[u8; 32] = &[b'k'; 32];
@@ -23,14 +22,23 @@ pub fn setup(options: &str) -> TestSetup {
 pub struct TestSetup(Setup);
 
 impl TestSetup {
-    pub fn file(mut self, option_name: &str, path: &str, contents: impl Into<Vec<u8>>) -> Self {
-        let contents = contents.into();
-        let sha256 = Sha256::digest(&contents).iter().map(|byte| format!("{byte:02x}")).collect();
+    pub fn file(self, option_name: &str, path: &str, contents: impl Into<Vec<u8>>) -> Self {
+        self.with_file(option_name, path, contents.into(), false)
+    }
+
+    /// A document that the host would have verified.
+    pub fn policy(self, option_name: &str, contents: impl Into<Vec<u8>>) -> Self {
+        self.with_file(option_name, option_name, contents.into(), true)
+    }
+
+    fn with_file(mut self, option_name: &str, path: &str, contents: Vec<u8>, signed: bool) -> Self {
+        let sha256 = digest::sha256(&contents).iter().map(|byte| format!("{byte:02x}")).collect();
         self.0.files.push(File {
             option_name: option_name.into(),
             path: path.into(),
             contents,
             sha256,
+            signed,
         });
         self
     }
@@ -40,7 +48,9 @@ impl TestSetup {
         self
     }
 
+    /// The thread's state starts empty.
     pub fn start<T: Transform>(self) -> Result<Harness<T>, ConfigError> {
+        state::native::reset();
         Ok(Harness { transform: T::configure(&self.0)?, indexer: Indexer::new(128) })
     }
 }
@@ -71,8 +81,26 @@ impl<T: Transform> Harness<T> {
             verdict = given;
             editor.write(batch.line(index), batch.root(index), &mut edited);
         });
-        let outputs = self.transform.outputs();
         let text = self.checked(edited, "the edited event");
+        let counts = effects
+            .counts
+            .iter()
+            .map(|count| (count.name, count.rule.clone(), count.amount))
+            .collect();
+        Applied { verdict, text, emitted: self.emitted(effects), counts }
+    }
+
+    /// Fires every timer that is set, as the end of the input does. Returns output names and records.
+    pub fn fire_timers(&mut self) -> Vec<(String, String)> {
+        let mut effects = Effects::default();
+        state::native::take_timers()
+            .iter()
+            .for_each(|timer| self.transform.fire(timer, &mut effects));
+        self.emitted(effects)
+    }
+
+    fn emitted(&mut self, effects: Effects) -> Vec<(String, String)> {
+        let outputs = self.transform.outputs();
         let emitted = effects.emitted.into_iter().map(|record| {
             assert!(
                 outputs.contains(&record.output),
@@ -81,12 +109,7 @@ impl<T: Transform> Harness<T> {
             );
             (record.output, self.checked(record.json, "an emitted record"))
         });
-        let counts = effects
-            .counts
-            .into_iter()
-            .map(|count| (count.name, count.rule, count.amount))
-            .collect();
-        Applied { verdict, text, emitted: emitted.collect(), counts }
+        emitted.collect()
     }
 
     fn checked(&mut self, json: Vec<u8>, what: &str) -> String {

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use sealpipe_json::Documents;
 
 use self::bindings::exports::sealpipe::module::transform as wit;
-use crate::{File, Setup, Transform, Verdict, event};
+use crate::{Effects, File, Setup, Transform, Verdict, event};
 
 #[allow(unsafe_code, reason = "generated glue for the canonical ABI")]
 pub mod bindings {
@@ -22,14 +22,16 @@ thread_local! {
 
 impl<T: Transform> wit::Guest for Module<T> {
     fn configure(setup: wit::Setup) -> Result<Vec<String>, wit::ConfigError> {
-        let file = |wit::File { option_name, path, contents, sha256 }| File {
+        let file = |wit::File { option_name, path, contents, sha256, signed }| File {
             option_name,
             path,
             contents,
             sha256,
+            signed,
         };
         let setup = Setup {
             options: setup.options,
+            module_sha256: setup.module_sha256,
             files: setup.files.into_iter().map(file).collect(),
             keys: setup.keys.into_iter().map(|key| (key.name, key.version)).collect(),
         };
@@ -49,8 +51,20 @@ impl<T: Transform> wit::Guest for Module<T> {
             nodes: batch.nodes.as_chunks().0,
             ends: batch.ends.as_chunks().0,
         };
+        Self::with(|transform| process(transform, batch))
+    }
+
+    fn fire(timers: Vec<Vec<u8>>) -> wit::Outcome {
+        let mut effects = Effects::default();
+        Self::with(|transform| timers.iter().for_each(|timer| transform.fire(timer, &mut effects)));
+        outcome_of(effects)
+    }
+}
+
+impl<T: Transform> Module<T> {
+    fn with<R>(call: impl FnOnce(&mut T) -> R) -> R {
         TRANSFORM.with_borrow_mut(|transform| {
-            process::<T>(transform.downcast_mut().expect("configured"), batch)
+            call(transform.downcast_mut().expect("configure came first"))
         })
     }
 }
@@ -84,15 +98,19 @@ fn process<T: Transform>(transform: &mut T, batch: Documents<'_>) -> wit::Outcom
             });
         }
     });
+    wit::Outcome { verdicts, rejections, splices, spliced_text, ..outcome_of(effects) }
+}
+
+fn outcome_of(effects: Effects) -> wit::Outcome {
     let emitted =
         |event::Emitted { output, event, json }| wit::Emitted { output, event: event as u32, json };
     let count =
         |event::Count { name, rule, amount }| wit::Count { name: name.into(), rule, amount };
     wit::Outcome {
-        verdicts,
-        rejections,
-        splices,
-        spliced_text,
+        verdicts: Vec::new(),
+        rejections: Vec::new(),
+        splices: Vec::new(),
+        spliced_text: Vec::new(),
         emitted: effects.emitted.into_iter().map(emitted).collect(),
         counts: effects.counts.into_iter().map(count).collect(),
     }

@@ -13,7 +13,7 @@ use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
 use sealpipe_core::metrics::{self, Metrics};
 use sealpipe_core::{
-    BuildContext, ByteSize, Context, OptionError, Origin, Outlet, Source, SourceConfig,
+    BuildContext, ByteSize, Context, OptionError, Origin, Outlet, Source, SourceConfig, now_millis,
 };
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -58,7 +58,7 @@ async fn forward(
     decoder: Arc<Decoder>,
     context: Context,
 ) -> anyhow::Result<()> {
-    let origin = Arc::new(Origin { source: context.name.clone(), file: None });
+    let origin = Arc::new(Origin { source: context.name.clone(), ..Origin::default() });
     let (sender, mut pieces) = mpsc::channel(2);
     let framer = Framer::new(decoder.clone(), context.rejects.clone());
     let (metrics, stop) = (context.metrics.clone(), context.stop.clone());
@@ -69,7 +69,11 @@ async fn forward(
     })?;
     let (mut in_flight, mut is_open, mut failure) = (InFlight::new(decoder, &context), true, None);
     while (is_open || !in_flight.is_empty()) && !context.stop.is_cancelled() {
+        if in_flight.is_empty() && pieces.is_empty() {
+            context.outlet.progress().caught_up(now_millis());
+        }
         tokio::select! {
+            () = tokio::time::sleep(std::time::Duration::from_secs(1)) => {}
             () = context.stop.cancelled() => {}
             outcome = in_flight.outcome() => drop(in_flight.settle(outcome).await),
             piece = pieces.recv(), if is_open && in_flight.has_room() => match piece {

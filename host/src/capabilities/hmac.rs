@@ -4,7 +4,8 @@ use wasmtime::component::{HasSelf, Linker};
 
 use crate::GrantedKey;
 use crate::bindings::sealpipe::module::hmac;
-use crate::instance::{Fault, Guest};
+use crate::fault::Fault;
+use crate::instance::Guest;
 
 pub struct Hmac(pub Vec<GrantedKey>);
 

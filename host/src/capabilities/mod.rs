@@ -1,7 +1,11 @@
 //! What the host lends to modules, one capability a file. Only those that a manifest lists are linked.
 
+pub mod clock;
+pub mod digest;
 pub mod hmac;
 pub mod search;
+pub mod signatures;
+pub mod state;
 
 use wasmtime::component::Linker;
 
@@ -9,4 +13,11 @@ use crate::instance::Guest;
 
 type Link = fn(&mut Linker<Guest>) -> wasmtime::Result<()>;
 
-pub const ALL: [(&str, Link); 2] = [("hmac", hmac::link), ("search", search::link)];
+pub const ALL: [(&str, Link); 6] = [
+    ("clock", clock::link),
+    ("digest", digest::link),
+    ("hmac", hmac::link),
+    ("search", search::link),
+    ("signatures", signatures::link),
+    ("state", state::link),
+];

@@ -7,7 +7,8 @@ use sealpipe_search::{Keyword, Match, Pattern, PatternSet, Scratch};
 use wasmtime::component::{HasSelf, Linker};
 
 use crate::bindings::sealpipe::module::search as wit;
-use crate::instance::{Fault, Guest};
+use crate::fault::Fault;
+use crate::instance::Guest;
 
 const MAX_SETS: usize = 16;
 

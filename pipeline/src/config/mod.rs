@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sealpipe_core::{Limits, OptionError, Recipient, nearest, parse_options};
+use sealpipe_core::{ByteSize, Limits, OptionError, Recipient, nearest, parse_options};
 use sealpipe_policy::TrustConfig;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -31,6 +31,7 @@ pub(crate) struct Settings {
     pub shutdown_timeout_secs: u64,
     pub limits: Limits,
     pub rejects: RejectSettings,
+    pub state: StateSettings,
     pub trust: TrustConfig,
     pub sources: BTreeMap<String, Table>,
     pub transforms: BTreeMap<String, Table>,
@@ -44,6 +45,7 @@ impl Default for Settings {
             shutdown_timeout_secs: 30,
             limits: Limits::default(),
             rejects: RejectSettings::default(),
+            state: StateSettings::default(),
             trust: TrustConfig::default(),
             sources: BTreeMap::new(),
             transforms: BTreeMap::new(),
@@ -59,6 +61,19 @@ pub(crate) struct RejectSettings {
     pub recipients: Option<Vec<Recipient>>,
     /// Who can decrypt events rejected for raw reasoning. With none, their bytes are not kept.
     pub break_glass_recipients: Vec<Recipient>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct StateSettings {
+    /// The most that one detector's entries may take. At this bound it answers `INSUFFICIENT_DATA`.
+    pub max_size: ByteSize,
+}
+
+impl Default for StateSettings {
+    fn default() -> Self {
+        Self { max_size: ByteSize(4 << 30) }
+    }
 }
 
 impl Config {

@@ -2,13 +2,13 @@
 //!
 //! - Sources end first. Each sink's queue is closed only after all that feed it have ended.
 //! - When one component fails, the rest stop as they do on a signal.
-//! - One process at a time runs on a `data_dir`.
 
+mod data_dir;
+mod detector;
 mod pump;
 mod router;
 mod workers;
 
-use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,12 +17,14 @@ use anyhow::{Context as _, anyhow, bail};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sealpipe_core::metrics::{self, Metrics};
-use sealpipe_core::{Context, KeyStore, Outlet, RejectKeys, RejectSealer, durable, queue};
-use sealpipe_policy::VersionHistory;
+use sealpipe_core::{Context, KeyStore, Outlet, Progress, RejectKeys, RejectSealer, queue};
+use sealpipe_state::Owner;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use self::data_dir::DataDir;
+use self::detector::Detector;
 use self::pump::Pump;
 use self::router::{Inlet, Router};
 use self::workers::Workers;
@@ -36,7 +38,7 @@ pub struct Pipeline {
     shutdown_timeout: Duration,
     summary: Summary,
     _router: watch::Sender<Arc<Router>>,
-    _data_dir_lock: Option<File>,
+    _data_dir: DataDir,
 }
 
 struct Running {
@@ -44,24 +46,25 @@ struct Running {
     task: JoinHandle<anyhow::Result<()>>,
 }
 
+const DETECTOR_QUEUE_BYTES: usize = 4 << 20;
+
 type Start = Box<dyn FnOnce(Context) -> BoxFuture<'static, anyhow::Result<()>>>;
 
 impl Pipeline {
     /// With `once`, it ends when the input does. Cancelling `stop` ends it gracefully.
     pub fn start(plan: Plan, once: bool, stop: CancellationToken) -> anyhow::Result<Self> {
-        let data_dir = plan.config.data_dir().to_owned();
-        let keeps_state = matches!(plan.key_store, KeyStore::Folder(_));
-        let data_dir_lock = keeps_state.then(|| lock(&data_dir)).transpose()?;
-        if keeps_state {
-            VersionHistory::new(&data_dir).record(plan.modules().map(|(_, module)| module))?;
-        }
+        let data_dir = DataDir::claim(&plan)?;
         let Plan { config, topology, parts, key_store, metrics } = plan;
-        let sealer = Arc::new(reject_sealer(&config, &key_store)?);
+        let sealer = Arc::new(reject_sealer(&config, &key_store, &data_dir.path)?);
 
-        let prepare =
-            |(node, part): (&crate::topology::Node, Part)| prepare(part, &metrics.of(&node.name));
+        let (outlets, jobs): (Vec<_>, Vec<_>) = parts.iter().map(|_| Outlet::new()).unzip();
+        let prepare = |(index, part): (usize, Part)| {
+            let progress = topology.sources_of(index).map(|source| outlets[source].progress());
+            prepare(part, &config, progress.collect(), &metrics.of(&topology.nodes[index].name))
+        };
         let (inlets, mut starts): (Vec<_>, Vec<_>) =
-            topology.nodes.iter().zip(parts).map(prepare).unzip();
+            parts.into_iter().enumerate().map(prepare).unzip();
+        let mut outlets: Vec<_> = outlets.into_iter().zip(jobs).map(Some).collect();
         let queue_of = |inlet: &Inlet| {
             if let Inlet::Queue(queue) = inlet { Some(queue.clone()) } else { None }
         };
@@ -79,11 +82,11 @@ impl Pipeline {
         for index in topology.upstream_first() {
             let Some(start) = starts[index].take() else { continue };
             let name = &topology.nodes[index].name;
-            let (outlet, jobs) = Outlet::new();
+            let (outlet, jobs) = outlets[index].take().expect("each node comes once");
             let context = Context {
                 name: name.clone(),
                 outlet,
-                state_dir: data_dir.join("components").join(name),
+                state_dir: data_dir.path.join("components").join(name),
                 rejects: sealer.clone(),
                 metrics: metrics.of(name),
                 stop: stop.clone(),
@@ -105,7 +108,7 @@ impl Pipeline {
             shutdown_timeout: config.shutdown_timeout(),
             summary,
             _router: router,
-            _data_dir_lock: data_dir_lock,
+            _data_dir: data_dir,
         })
     }
 
@@ -132,12 +135,33 @@ impl Pipeline {
     }
 }
 
-fn prepare(part: Part, metrics: &Metrics) -> (Inlet, Option<Start>) {
+fn prepare(
+    part: Part,
+    config: &Config,
+    progress: Vec<Progress>,
+    metrics: &Metrics,
+) -> (Inlet, Option<Start>) {
+    let bounded = |bytes| queue::bounded(bytes, metrics.gauge(metrics::QUEUED_BYTES));
     match part {
         Part::Source(source) => (Inlet::None, Some(Box::new(|context| source.run(context)))),
-        Part::Transform { transform, .. } => (Inlet::Transform(transform), None),
+        Part::Transform { transform, module } if module.manifest().state_version == 0 => {
+            (Inlet::Transform(transform), None)
+        }
+        Part::Transform { transform, module } => {
+            let (manifest, (queue, input)) = (module.manifest(), bounded(DETECTOR_QUEUE_BYTES));
+            let detector = Detector {
+                module: watch::channel(transform).1,
+                owner: Owner {
+                    module: manifest.name.clone(),
+                    state_version: manifest.state_version,
+                },
+                max_state_bytes: config.settings.state.max_size.0,
+                progress: watch::channel(progress).1,
+            };
+            (Inlet::Queue(queue), Some(Box::new(|context| detector.run(input, context).boxed())))
+        }
         Part::Sink { sink, queue_bytes } => {
-            let (queue, input) = queue::bounded(queue_bytes, metrics.gauge(metrics::QUEUED_BYTES));
+            let (queue, input) = bounded(queue_bytes);
             (Inlet::Queue(queue), Some(Box::new(|context| sink.run(input, context))))
         }
     }
@@ -157,22 +181,11 @@ where
     })
 }
 
-/// The lock goes with the process, however that ends.
-fn lock(data_dir: &Path) -> anyhow::Result<File> {
-    let file = durable::create_dir(data_dir).and_then(|()| File::create(data_dir.join("lock")));
-    let file = file.with_context(|| format!("cannot use {} as `data_dir`", data_dir.display()))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            bail!("another sealpipe is using {}; give each its own `data_dir`", data_dir.display())
-        }
-        Err(TryLockError::Error(cause)) => {
-            Err(cause).context(format!("cannot lock {}", data_dir.display()))
-        }
-    }
-}
-
-fn reject_sealer(config: &Config, key_store: &KeyStore) -> anyhow::Result<RejectSealer> {
+fn reject_sealer(
+    config: &Config,
+    key_store: &KeyStore,
+    data_dir: &Path,
+) -> anyhow::Result<RejectSealer> {
     let settings = &config.settings.rejects;
     let recipients = match &settings.recipients {
         Some(recipients) => recipients.clone(),
@@ -183,5 +196,5 @@ fn reject_sealer(config: &Config, key_store: &KeyStore) -> anyhow::Result<Reject
         recipients,
         break_glass: settings.break_glass_recipients.clone(),
     };
-    Ok(RejectSealer::new(keys, config.data_dir().join("rejected").join("oversized")))
+    Ok(RejectSealer::new(keys, data_dir.join("rejected").join("oversized")))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::{FutureExt, StreamExt, stream};
-use sealpipe_core::{Batch, Job, Outage, Outcome, Outputs};
+use sealpipe_core::{Job, Outage, Outputs};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -43,10 +43,7 @@ impl Pump {
         let mut passes = pin!(passes);
         while let Some((pass, ack)) = passes.next().await {
             let Some(routed) = self.outlast_stalls(&component, pass).await? else { break };
-            for (queue, events) in routed.commit() {
-                queue.send(Batch { events, ack: ack.split() }).await;
-            }
-            ack.settle(Outcome::Delivered);
+            routed.deliver(ack).await;
         }
         Ok(())
     }

@@ -7,9 +7,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use sealpipe_core::metrics::{self, Counter, Metrics};
-use sealpipe_core::{Events, Outputs, RejectSealer, Stalled, Transform, queue};
+use sealpipe_core::{
+    Ack, Batch, Events, Outcome, Outputs, Records, RejectSealer, Stalled, Transform, queue,
+};
 
-use crate::topology::{DROPPED, Kind, MAIN, Topology};
+use crate::topology::{CONTENT_FREE, DROPPED, Kind, MAIN, Topology};
 
 /// What a node does with the events that it reads.
 pub enum Inlet {
@@ -38,12 +40,21 @@ struct Node {
 pub struct Routed {
     deliveries: Vec<(queue::Sender, Arc<Events>)>,
     counts: Vec<(Counter, usize)>,
+    /// What a caller may be answered with.
+    records: Vec<Records>,
 }
 
 impl Routed {
-    pub fn commit(self) -> Vec<(queue::Sender, Arc<Events>)> {
+    /// Gives each delivery a part of the `Ack`, and waits for room in its queue.
+    pub async fn deliver(self, ack: Ack) {
         self.counts.iter().for_each(|(counter, amount)| counter.add(*amount));
-        self.deliveries
+        if let Some(reply) = ack.reply() {
+            reply.add(self.records);
+        }
+        for (queue, events) in self.deliveries {
+            queue.send(Batch { events, ack: ack.split() }).await;
+        }
+        ack.settle(Outcome::Delivered);
     }
 }
 
@@ -131,6 +142,9 @@ impl Router {
         routed
             .counts
             .push((node.metrics.counter_by(metrics::SENT_EVENTS, "output", output), events.len()));
+        if CONTENT_FREE.contains(&output) {
+            routed.records.push((format!("{}.{output}", node.name), events.clone()));
+        }
         for reader in
             node.readers.get(output).into_iter().flatten().map(|&reader| &self.nodes[reader])
         {

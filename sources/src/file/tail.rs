@@ -10,7 +10,7 @@ use anyhow::ensure;
 use rustix::process::{Resource, getrlimit};
 use sealpipe_core::disk::RealDisk;
 use sealpipe_core::metrics::{self, Gauge};
-use sealpipe_core::{Context, Origin, Outage};
+use sealpipe_core::{Context, Origin, Outage, now_millis};
 use tokio::time::{Instant, sleep_until};
 
 use super::checkpoint::{Checkpoint, Store};
@@ -41,6 +41,8 @@ struct Tail {
     /// Whether a read has failed since the last scan.
     is_failing: bool,
     unread_bytes: Gauge,
+    /// When the last scan began, in milliseconds since the Unix epoch.
+    scanned_at: u64,
     next_poll: Instant,
     /// The earliest times for what is done only on demand.
     next_scan: Instant,
@@ -70,6 +72,7 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
         read_outage: Outage::new(&context.metrics, LONGEST_PAUSE),
         is_failing: false,
         unread_bytes: context.metrics.gauge(metrics::UNREAD_BYTES),
+        scanned_at: 0,
         next_poll: now,
         next_scan: now,
         next_look: now,
@@ -101,6 +104,9 @@ impl Tail {
         while !self.context.stop.is_cancelled() {
             self.send().await;
             self.report_failures()?;
+            if !self.tracker.has_ready() && !self.tracker.needs_scan && !self.is_failing {
+                self.context.outlet.progress().caught_up(self.scanned_at);
+            }
             let can_read = self.tracker.has_ready() && self.in_flight.has_room();
             if once && !self.tracker.has_ready() && !self.tracker.needs_scan {
                 // A file may have been rotated or added while the others were read.
@@ -146,7 +152,8 @@ impl Tail {
     async fn send(&mut self) {
         for Outgoing { path, piece, token } in std::mem::take(&mut self.tracker.outgoing) {
             let (source, file) = (self.context.name.clone(), path.to_string_lossy().into_owned());
-            self.in_flight.send(Arc::new(Origin { source, file: Some(file) }), piece, token).await;
+            let origin = Origin { source, file: Some(file), ..Origin::default() };
+            self.in_flight.send(Arc::new(origin), piece, token).await;
         }
     }
 
@@ -163,6 +170,7 @@ impl Tail {
     /// False if no file is included.
     fn scan(&mut self, skip_existing: bool) -> bool {
         let started = Instant::now();
+        self.scanned_at = now_millis();
         let listing = self.finder.list();
         let matched = !listing.included.is_empty();
         let has_new_watch = !self.context.once && self.watch.update(&listing.dirs);
