@@ -1,3 +1,11 @@
 //! Canonical JSON and the record formats of the controls, shared by modules, the CLI and producers.
 
+pub mod canary;
 pub mod canonical;
+mod digest;
+pub mod registry;
+mod signed;
+pub mod turn;
+
+pub use digest::Digest;
+pub use signed::Signed;

@@ -1,0 +1,83 @@
+//! Collects what a detector reports. A record keeps the control's own fields, and all that sealpipe
+//! adds stands beside them under `sealpipe`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sealpipe_sdk::clock::Moment;
+use sealpipe_sdk::{Setup, state};
+use serde::{Deserialize, Serialize};
+
+use crate::stored::short_digest;
+
+pub struct Findings {
+    /// How the batch under way arrived.
+    pub moment: Moment,
+    pub(crate) event_id: Option<String>,
+    pub(crate) reported: Vec<Reported>,
+    pub(crate) awaited_by_caller: Vec<Vec<u8>>,
+    /// The JSON members that name the module and its policies.
+    provenance: String,
+}
+
+pub(crate) struct Reported {
+    pub reason: &'static str,
+    pub json: String,
+}
+
+/// The event that a record is about, which is not always the one that completed it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct About {
+    pub event_type: String,
+    pub event_id: Option<String>,
+    /// The producer's own name for what it asked about, such as an assembly or a response.
+    pub subject_id: Option<String>,
+}
+
+impl Findings {
+    pub(crate) fn new(setup: &Setup) -> Self {
+        let policies: BTreeMap<_, _> =
+            setup.policies().map(|policy| (&policy.option_name, &policy.sha256)).collect();
+        let provenance = format!(
+            r#""module_sha256":"{}","policy_sha256s":{}"#,
+            setup.module_sha256(),
+            to_json(&policies)
+        );
+        Self {
+            moment: Moment::default(),
+            event_id: None,
+            reported: Vec::new(),
+            awaited_by_caller: Vec::new(),
+            provenance,
+        }
+    }
+
+    /// The event under way.
+    pub fn about(&self, event_type: &str, subject_id: Option<String>) -> About {
+        About { event_type: event_type.into(), event_id: self.event_id.clone(), subject_id }
+    }
+
+    /// `finding_id` depends on the record and its subject alone, so a repeat has the same one.
+    pub fn report(&mut self, reason: &'static str, record: &impl Serialize, about: &About) {
+        let (mut json, about) = (to_json(record), to_json(about));
+        let id = u128::from_be_bytes(short_digest(&[json.as_bytes(), about.as_bytes()]));
+        let (members, provenance) = (&about[1..about.len() - 1], &self.provenance);
+        json.pop();
+        json += &format!(r#","sealpipe":{{"finding_id":"{id:032x}",{members},{provenance}}}}}"#);
+        self.reported.push(Reported { reason, json });
+    }
+
+    /// Puts off the result of the event under way until `time_out`, unless other events settle it first.
+    /// A caller that waits for a reply is not kept waiting beyond its own batch.
+    pub fn postpone(&mut self, key: &[u8], wait: Duration) {
+        if self.moment.reply_awaited {
+            self.awaited_by_caller.push(key.to_vec());
+        } else {
+            state::set_timer(key, wait);
+        }
+    }
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("a record serialises")
+}

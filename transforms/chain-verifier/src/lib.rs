@@ -1,0 +1,216 @@
+//! Verifies that the turns of a prompt are the signed ones, all there and in order (AID-D-004.005).
+//!
+//! - Each turn's signature is checked once, on arrival, and what was learnt is stored by its digest.
+//! - A manifest gets one result, when all the turns that it lists have arrived or its wait is over.
+//!   That result is a function of the manifest and those turns, whatever their order of arrival.
+//! - A turn that is faulty in itself is also reported at once, whether or not a manifest lists it.
+
+mod assembly;
+mod ledger;
+mod reason;
+mod turn;
+
+use std::time::Duration;
+
+use sealpipe_detector::{
+    Detector, Findings, Judged, Keys, Objection, Stateful, Unauthentic, input, stored,
+};
+use sealpipe_evidence::Digest;
+use sealpipe_evidence::registry::Purpose;
+use sealpipe_evidence::turn::{MANIFEST_EVENT, Manifest, Policy, Status, TURN_EVENT};
+use sealpipe_sdk::json::Value;
+use sealpipe_sdk::{ConfigError, Configure, Event, Setup};
+use serde::Deserialize;
+
+use crate::assembly::{Assemblies, Assembly, Freshness};
+use crate::ledger::{Ledger, Slot};
+use crate::reason::Reason;
+use crate::turn::{Content, Place, Turn};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Options {
+    /// The signed key registry.
+    registry: String,
+    /// The signed freshness policy.
+    policy: Option<String>,
+    /// How long a manifest waits for its turns, once the input has caught up.
+    wait_secs: u32,
+    /// How long a turn, and a conversation's verified start, are remembered.
+    retention_secs: u32,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { registry: String::new(), policy: None, wait_secs: 60, retention_secs: 7 * 24 * 3600 }
+    }
+}
+
+struct ChainVerifier {
+    keys: Keys,
+    ledger: Ledger,
+    freshness: Freshness,
+    wait: Duration,
+}
+
+enum Input {
+    Turn(Box<Arrival>),
+    Manifest(Assembly),
+}
+
+struct Arrival {
+    conversation_id: String,
+    digest: Digest,
+    /// With the content of this copy.
+    turn: Turn,
+    slot: Option<Slot>,
+}
+
+impl Configure for ChainVerifier {
+    fn configure(setup: &Setup) -> Result<Self, ConfigError> {
+        let options: Options = setup.options()?;
+        Ok(Self {
+            keys: Keys::configure(setup)?,
+            ledger: Ledger { retention: Duration::from_secs(options.retention_secs.into()) },
+            freshness: input::policy::<Policy>(setup, "policy")?
+                .map_or_else(Freshness::default, Freshness::from),
+            wait: Duration::from_secs(options.wait_secs.into()),
+        })
+    }
+}
+
+impl Detector for ChainVerifier {
+    type Input = Input;
+
+    const COUNT: &str = "chain_results";
+
+    fn read(&mut self, event: &mut Event<'_>, findings: &mut Findings) -> Option<(Input, Digest)> {
+        match event.root().get("event_type")? {
+            kind if kind.is(TURN_EVENT) => self.read_turn(event, findings),
+            kind if kind.is(MANIFEST_EVENT) => self.read_manifest(event.root(), findings),
+            _ => None,
+        }
+    }
+
+    fn judge(&mut self, input: Input, findings: &mut Findings) -> Judged {
+        match input {
+            Input::Turn(arrival) => self.judge_turn(*arrival, findings),
+            Input::Manifest(assembly) => self.assemblies().open(assembly, self.wait, findings),
+        }
+    }
+
+    fn object(&self, input: &Input, objection: Objection, findings: &mut Findings) {
+        let reason = match objection {
+            Objection::Conflict => Reason::EVENT_ID_CONFLICT,
+            Objection::StateFull => Reason::STATE_FULL,
+        };
+        match input {
+            Input::Turn(arrival) => arrival.report(reason, findings),
+            Input::Manifest(assembly) => assembly.report_unverified(reason, findings),
+        }
+    }
+
+    fn time_out(&mut self, key: &[u8], findings: &mut Findings) {
+        self.assemblies().close(key, findings);
+    }
+
+    fn retention(&self) -> Duration {
+        self.ledger.retention
+    }
+}
+
+impl ChainVerifier {
+    fn assemblies(&self) -> Assemblies<'_> {
+        Assemblies { keys: &self.keys, ledger: &self.ledger, freshness: self.freshness }
+    }
+
+    fn read_turn(
+        &mut self,
+        event: &mut Event<'_>,
+        findings: &mut Findings,
+    ) -> Option<(Input, Digest)> {
+        let root = event.root();
+        let envelope = root.get("envelope");
+        let digest = envelope.and_then(|envelope| self.keys.digest(envelope));
+        let digest = digest.unwrap_or_else(|| input::sha256(envelope.map_or(&[], Value::raw)));
+        let slot = self.ledger.slot(digest);
+        let mut turn = match &slot {
+            Some(Slot::Seen(turn)) if turn.is_authentic(&self.keys) => turn.clone(),
+            _ => Turn::read(envelope, &mut self.keys, findings.moment.received_at),
+        };
+        turn.content = Content::take(event, turn.content_sha256);
+
+        let claimed = root
+            .get("conversation_id")
+            .or_else(|| envelope?.get("payload")?.get("conversation_id"));
+        let conversation_id = claimed.map(input::bounded_id).unwrap_or_default();
+        let identity =
+            stored::digest_of(&[&digest.0, conversation_id.as_bytes(), &[turn.content as u8]]);
+        let arrival = Arrival { conversation_id, digest, turn, slot };
+        if arrival.turn.is_authentic(&self.keys) {
+            return Some((Input::Turn(Box::new(arrival)), identity));
+        }
+        self.judge_turn(arrival, findings);
+        None
+    }
+
+    fn judge_turn(&self, arrival: Arrival, findings: &mut Findings) -> Judged {
+        let fault = arrival.turn.fault(&self.keys, &Place::anywhere_in(&arrival.conversation_id));
+        // Content may follow in another copy, so its absence is for a manifest to report.
+        if let Some(reason) = fault.filter(|reason| *reason != Reason::CONTENT_UNAVAILABLE) {
+            arrival.report(reason, findings);
+        }
+        let is_authentic = arrival.turn.is_authentic(&self.keys);
+        for waiting in self.ledger.record(arrival.digest, arrival.turn, arrival.slot, is_authentic)
+        {
+            self.assemblies().wake(waiting, findings);
+        }
+        if fault.is_some_and(|reason| reason.status == Status::Error) {
+            Judged::Provisional
+        } else {
+            Judged::Final
+        }
+    }
+
+    fn read_manifest(
+        &mut self,
+        event: Value<'_>,
+        findings: &mut Findings,
+    ) -> Option<(Input, Digest)> {
+        let authenticated =
+            self.keys
+                .authenticate(event, Purpose::Manifests, |manifest: &Manifest| manifest.issued_at);
+        let claim = |name| event.get("signed")?.get("payload")?.get(name).map(input::bounded_id);
+        let about = findings.about(MANIFEST_EVENT, claim("assembly_id"));
+        let reason = match authenticated {
+            Ok((manifest, digest)) => match Assembly::new(manifest, about.clone()) {
+                Some(assembly) => return Some((Input::Manifest(assembly), digest)),
+                None => Reason::MANIFEST_SCHEMA_MISMATCH,
+            },
+            Err(Unauthentic::Malformed) => Reason::MANIFEST_SCHEMA_MISMATCH,
+            Err(Unauthentic::KeyUnavailable) => Reason::MANIFEST_KEY_UNAVAILABLE,
+            Err(Unauthentic::SignatureInvalid) => Reason::MANIFEST_SIGNATURE_INVALID,
+            Err(Unauthentic::KeyNotAuthorized) => Reason::MANIFEST_KEY_NOT_AUTHORIZED,
+        };
+        findings.report(
+            reason.code,
+            &reason.finding(claim("conversation_id").unwrap_or_default()),
+            &about,
+        );
+        None
+    }
+}
+
+impl Arrival {
+    fn report(&self, reason: Reason, findings: &mut Findings) {
+        let mut finding = reason.finding(self.conversation_id.clone());
+        finding.failing_turn_id.clone_from(&self.turn.id);
+        findings.report(
+            reason.code,
+            &finding,
+            &findings.about(TURN_EVENT, Some(self.digest.to_string())),
+        );
+    }
+}
+
+sealpipe_sdk::export!(Stateful<ChainVerifier>);

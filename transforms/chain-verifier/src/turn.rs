@@ -1,0 +1,204 @@
+//! What is kept of one envelope, and the checks on it. No content is kept, only digests and ids.
+
+use std::ops::RangeInclusive;
+
+use jiff::Timestamp;
+use sealpipe_detector::input::{self, Bytes};
+use sealpipe_detector::stored::{Short, short_digest};
+use sealpipe_detector::{Keys, Signer, Unauthentic};
+use sealpipe_evidence::Digest;
+use sealpipe_evidence::registry::Purpose;
+use sealpipe_evidence::turn::{Role, TurnVersion};
+use sealpipe_sdk::Event;
+use sealpipe_sdk::json::{Kind, Value};
+use serde::de::value::{BytesDeserializer, Error};
+use serde::{Deserialize, Serialize};
+
+use crate::reason::Reason;
+
+const PAYLOAD_FIELDS: [&str; 12] = [
+    "schema_version",
+    "conversation_id",
+    "turn_id",
+    "turn_index",
+    "prev_envelope_sha256",
+    "role",
+    "content_sha256",
+    "issued_at",
+    "producer_id",
+    "key_id",
+    "content_type",
+    "request_id",
+];
+
+/// A field of the wrong type is `None`, and so fails the check that reads it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Turn {
+    pub id: Option<String>,
+    shape: Shape,
+    pub conversation: Option<Short>,
+    index: Option<u64>,
+    previous: Option<Digest>,
+    role: Option<Role>,
+    signer: Option<Result<Signer, Unauthentic>>,
+    /// Microseconds since the Unix epoch.
+    issued_at: Option<i64>,
+    /// When a live source first received it.
+    pub received_at: Option<i64>,
+    pub content_sha256: Option<Digest>,
+    pub content: Content,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+enum Shape {
+    #[default]
+    BadEnvelope,
+    BadPayload,
+    UnsupportedVersion,
+    Sound,
+}
+
+/// Of several copies of a turn, the one latest in this order counts.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Content {
+    #[default]
+    Absent,
+    /// It is held elsewhere, and could not be fetched.
+    Unresolved,
+    Matches,
+    Differs,
+}
+
+impl Content {
+    /// Compares an event's content with the signed digest, and strips it from the event.
+    pub fn take(event: &mut Event<'_>, signed: Option<Digest>) -> Self {
+        match input::take_bytes(event, "content", "content_b64") {
+            Bytes::Present(bytes) if signed == Some(input::sha256(&bytes)) => Self::Matches,
+            Bytes::Present(_) | Bytes::Malformed => Self::Differs,
+            Bytes::Absent if event.root().get("content_ref").is_some_and(|at| !at.is_null()) => {
+                Self::Unresolved
+            }
+            Bytes::Absent => Self::Absent,
+        }
+    }
+}
+
+/// What is expected of a turn. `None` expects nothing.
+#[derive(Clone, Default)]
+pub struct Place {
+    pub conversation: Short,
+    pub index: Option<u64>,
+    pub previous: Option<Digest>,
+    pub id_is_taken: bool,
+    pub issued_within: Option<RangeInclusive<i64>>,
+    /// The digest of the content that the assembler holds.
+    pub content_sha256: Option<Digest>,
+}
+
+impl Place {
+    pub fn anywhere_in(bounded_conversation_id: &str) -> Self {
+        Self {
+            conversation: short_digest(&[bounded_conversation_id.as_bytes()]),
+            ..Self::default()
+        }
+    }
+}
+
+impl Turn {
+    /// Reads an envelope and checks its signature.
+    pub fn read(envelope: Option<Value<'_>>, keys: &mut Keys, received_at: Option<i64>) -> Self {
+        let Some((payload, signature)) = envelope.and_then(Keys::unwrap) else {
+            return Self::default();
+        };
+        let fields = PAYLOAD_FIELDS.map(|name| payload.get(name));
+        let [version, conversation, id, index, previous, role, content_sha256, issued_at, ..] =
+            fields;
+        let id = id.filter(|id| !id.is_null() && !id.is("")).map(input::bounded_id);
+        if fields.iter().any(Option::is_none) || payload.members().count() != fields.len() {
+            return Self { id, shape: Shape::BadPayload, ..Self::default() };
+        }
+        if !version.is_some_and(|version| version.is(TurnVersion::TEXT)) {
+            return Self { id, shape: Shape::UnsupportedVersion, ..Self::default() };
+        }
+        let digest = |value: Option<Value<'_>>| Digest::from_hex(&value?.decoded());
+        let conversation = conversation.filter(|id| id.kind() == Kind::String);
+        Self {
+            id,
+            shape: Shape::Sound,
+            conversation: conversation
+                .map(|id| Place::anywhere_in(&input::bounded_id(id)).conversation),
+            index: index.and_then(Value::as_number),
+            previous: digest(previous),
+            role: role.and_then(|role| {
+                Role::deserialize(BytesDeserializer::<Error>::new(&role.decoded())).ok()
+            }),
+            signer: Some(keys.verify(payload, signature)),
+            issued_at: issued_at
+                .and_then(|time| time.as_str()?.parse().ok())
+                .map(Timestamp::as_microsecond),
+            received_at,
+            content_sha256: digest(content_sha256),
+            content: Content::Absent,
+        }
+    }
+
+    /// Whether a key that may sign turns signed it.
+    pub fn is_authentic(&self, keys: &Keys) -> bool {
+        self.signer
+            .and_then(|signer| keys.key(signer.ok()?))
+            .is_some_and(|key| key.serves(Purpose::Turns))
+    }
+
+    /// The first check that it fails, in the control's order.
+    pub fn fault(&self, keys: &Keys, place: &Place) -> Option<Reason> {
+        self.check_binding(place)
+            .and_then(|role| self.check_signer(keys, role))
+            .and_then(|()| self.check_use(place))
+            .err()
+    }
+
+    fn check_binding(&self, place: &Place) -> Result<Role, Reason> {
+        require(self.shape != Shape::BadEnvelope, Reason::ENVELOPE_SCHEMA_MISMATCH)?;
+        require(self.shape != Shape::BadPayload, Reason::PAYLOAD_SCHEMA_MISMATCH)?;
+        require(self.shape != Shape::UnsupportedVersion, Reason::UNSUPPORTED_VERSION)?;
+        require(self.conversation == Some(place.conversation), Reason::CROSS_CONVERSATION)?;
+        require(fits(self.index, place.index), Reason::REORDERED_OR_MISSING)?;
+        require(fits(self.previous, place.previous), Reason::PREDECESSOR_MISMATCH)?;
+        self.role.ok_or(Reason::UNRECOGNIZED_ROLE)
+    }
+
+    /// Against today's registry, so that a revocation also reaches turns that were stored before it.
+    fn check_signer(&self, keys: &Keys, role: Role) -> Result<(), Reason> {
+        let key = match self.signer {
+            Some(Ok(signer)) => keys.key(signer).ok_or(Reason::KEY_UNAVAILABLE)?,
+            Some(Err(Unauthentic::KeyUnavailable)) => return Err(Reason::KEY_UNAVAILABLE),
+            _ => return Err(Reason::SIGNATURE_INVALID),
+        };
+        let issued_at = self.issued_at.and_then(|micros| Timestamp::from_microsecond(micros).ok());
+        require(
+            key.serves(Purpose::Turns) && issued_at.is_none_or(|time| key.is_valid_at(time)),
+            Reason::KEY_NOT_AUTHORIZED,
+        )?;
+        require(key.roles.contains(&role), Reason::ROLE_NOT_AUTHORIZED)
+    }
+
+    fn check_use(&self, place: &Place) -> Result<(), Reason> {
+        require(!place.id_is_taken, Reason::REPLAYED)?;
+        let is_fresh =
+            |time: i64| place.issued_within.as_ref().is_none_or(|window| window.contains(&time));
+        require(self.issued_at.is_some_and(is_fresh), Reason::NOT_FRESH)?;
+        let assembler_agrees =
+            place.content_sha256.is_none() || place.content_sha256 == self.content_sha256;
+        require(assembler_agrees && self.content != Content::Differs, Reason::CONTENT_MISMATCH)?;
+        require(self.content != Content::Unresolved, Reason::CONTENT_STORE_UNAVAILABLE)?;
+        require(self.content != Content::Absent, Reason::CONTENT_UNAVAILABLE)
+    }
+}
+
+fn require(holds: bool, otherwise: Reason) -> Result<(), Reason> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn fits<T: PartialEq>(found: Option<T>, expected: Option<T>) -> bool {
+    found.is_some() && (expected.is_none() || found == expected)
+}
