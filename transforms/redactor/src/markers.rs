@@ -1,0 +1,69 @@
+//! What stands in for redacted data, and how it is recognised when it comes by again.
+
+use std::ops::Range;
+
+use sealpipe_sdk::hmac;
+
+pub const MASK: &str = "<redacted>";
+pub const KEY_NAME: &str = "digest";
+const DIGEST: &str = "<hmac-sha256:";
+const PSEUDONYM: &str = "<pseudonym:";
+const PSEUDONYM_BYTES: usize = 16;
+pub const MAX_VERSION_BYTES: usize = 64;
+
+/// `<hmac-sha256:VERSION:HEX:LENGTH>`
+pub fn digest(key_version: &str, canonical: &[u8], length: usize) -> String {
+    format!("{DIGEST}{key_version}:{}:{length}>", hex(&hmac::sha256(KEY_NAME, canonical)))
+}
+
+/// `<pseudonym:VERSION:HEX>`. No JSON text starts as its message does, so it never equals a digest.
+pub fn pseudonym(key_version: &str, text: &[u8]) -> String {
+    let digest = hmac::sha256(KEY_NAME, &[b"pseudonym:", text].concat());
+    format!("{PSEUDONYM}{key_version}:{}>", hex(&digest[..PSEUDONYM_BYTES]))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+}
+
+pub fn is_version_byte(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"._-".contains(byte)
+}
+
+/// What follows the marker that opens `text`, if one does.
+pub fn strip(text: &[u8]) -> Option<&[u8]> {
+    let pseudonym = || keyed(text, PSEUDONYM, PSEUDONYM_BYTES)?.strip_prefix(b">");
+    text.strip_prefix(MASK.as_bytes()).or_else(|| strip_digest(text)).or_else(pseudonym)
+}
+
+pub fn strip_digest(text: &[u8]) -> Option<&[u8]> {
+    let length = keyed(text, DIGEST, 32)?.strip_prefix(b":")?;
+    skip(length, 10, u8::is_ascii_digit).strip_prefix(b">")
+}
+
+fn keyed<'a>(text: &'a [u8], opening: &str, bytes: usize) -> Option<&'a [u8]> {
+    let version = text.strip_prefix(opening.as_bytes())?;
+    let digits = skip(version, MAX_VERSION_BYTES, is_version_byte).strip_prefix(b":")?;
+    let (digits, rest) = digits.split_at_checked(2 * bytes)?;
+    digits.iter().all(u8::is_ascii_hexdigit).then_some(rest)
+}
+
+fn skip(text: &[u8], most: usize, wanted: fn(&u8) -> bool) -> &[u8] {
+    &text[text.iter().take(most).take_while(|byte| wanted(byte)).count()..]
+}
+
+/// Where runs of markers stand in a text, in order. A preview may end inside a mask.
+pub fn runs(text: &[u8]) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for start in memchr::memchr_iter(b'<', text) {
+        let is_cut = MASK.as_bytes().starts_with(&text[start..]);
+        let Some(rest) = strip(&text[start..]).or(is_cut.then_some(&[])) else { continue };
+        let end = text.len() - rest.len();
+        match runs.last_mut() {
+            Some(run) if run.end == start => run.end = end,
+            _ => runs.push(start..end),
+        }
+    }
+    runs
+}
