@@ -121,3 +121,41 @@ fn read(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{PipeWriter, Write};
+
+    use sealpipe_core::Outcome;
+    use sealpipe_testkit::{Rig, Running, numbers};
+
+    use super::*;
+
+    fn piped(rig: &Rig, input: &str) -> (PipeWriter, Running) {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(input.as_bytes()).unwrap();
+        let decoder = Decoder::new(DecodeOptions::default(), &rig.build_context()).unwrap();
+        (writer, rig.start(false, |context| forward(reader, Arc::new(decoder), context)))
+    }
+
+    #[tokio::test]
+    async fn what_comes_back_is_sent_again_and_the_end_of_input_ends_the_source() {
+        let (writer, mut source) = piped(&Rig::default(), "{\"n\":0}\n{\"n\":1}");
+        source.take().await.unwrap().settle(Outcome::Retry);
+        source.deliver(2, 0).await;
+        drop(writer);
+        source.finish().await.unwrap();
+        assert_eq!(numbers(&source.events), [0, 0, 1]);
+    }
+
+    #[tokio::test]
+    async fn a_stop_does_not_wait_for_input_and_fails_if_events_are_undelivered() {
+        for outcome in [Outcome::Delivered, Outcome::Retry] {
+            let (_open, mut source) = piped(&Rig::default(), "{\"n\":0}\n");
+            let ack = source.take().await.unwrap();
+            source.stop.cancel();
+            ack.settle(outcome);
+            assert_eq!(source.finish().await.is_ok(), outcome == Outcome::Delivered);
+        }
+    }
+}

@@ -1,1 +1,155 @@
+use proptest::prelude::*;
+use sealpipe_testkit::{Rig, lines};
 
+use super::*;
+
+/// Events, and the reason, message and offset of each reject.
+type Decodings = (Vec<String>, Vec<(String, String, u64)>);
+
+/// Decodes input that comes in reads of `step` bytes.
+fn decode(options: DecodeOptions, input: &[u8], step: usize) -> Decodings {
+    let rig = Rig::default();
+    let decoder = Arc::new(Decoder::new(options, &rig.build_context()).unwrap());
+    let (mut framer, mut pieces) = (Framer::new(decoder.clone(), rig.sealer()), Vec::new());
+    for part in input.chunks(step) {
+        framer.room(part.len()).extend_from_slice(part);
+        pieces.extend(framer.frames().unwrap().into_iter().map(|frame| frame.piece));
+    }
+    pieces.extend(framer.finish().unwrap());
+    let origin = Arc::new(Origin { source: "app".into(), file: Some("a\".log".into()) });
+    let mut all = Decodings::default();
+    for outputs in pieces.into_iter().map(|piece| piece.decode(&decoder, origin.clone())) {
+        all.0.extend(lines(&outputs.events));
+        all.1.extend(outputs.rejects.into_iter().map(|r| (r.reason, r.message, r.offset)));
+    }
+    all
+}
+
+fn stamped() -> DecodeOptions {
+    let [source_key, file_key, offset_key] = ["s", "f", "o"].map(|key| Some(key.to_owned()));
+    DecodeOptions { source_key, file_key, offset_key, ..DecodeOptions::default() }
+}
+
+fn text() -> DecodeOptions {
+    DecodeOptions { decoding: Decoding { codec: Codec::Bytes }, ..DecodeOptions::default() }
+}
+
+fn documents() -> DecodeOptions {
+    DecodeOptions { framing: Framing { method: Some(Method::Json) }, ..DecodeOptions::default() }
+}
+
+#[test]
+fn input_as_people_save_it_gives_the_same_events() {
+    let (a, b) = (r#"{"a":1e-5,"s":"\u0041}\"{"}"#, r#"{"b":[{"c":2.0}]}"#);
+    for (case, options, input) in [
+        ("clean", DecodeOptions::default as fn() -> _, format!("{a}\n{b}\n")),
+        ("BOM and CRLF", DecodeOptions::default, format!("\u{feff}{a}\r\n{b}\r\n")),
+        ("two files joined", DecodeOptions::default, format!("{a}\n\u{feff}{b}\n")),
+        ("blank lines", DecodeOptions::default, format!("\n \t\r\n{a}\n\n  {b} \n\n")),
+        ("no final newline", DecodeOptions::default, format!("{a}\n{b}")),
+        ("a pretty array", DecodeOptions::default, format!("\u{feff}[\r\n  {a},\r\n  {b}\r\n]")),
+        ("an array on one line", documents, format!("\u{feff}[{a},{b}]\n")),
+        ("no separator", documents, format!("{a}{b}")),
+    ] {
+        for step in [1, 7, 1000] {
+            let got = decode(options(), input.as_bytes(), step);
+            assert_eq!(got, (vec![a.into(), b.into()], vec![]), "{case}, {step} bytes a read");
+        }
+    }
+}
+
+#[test]
+fn pretty_printed_objects_become_one_line_each() {
+    let (events, rejects) = decode(DecodeOptions::default(), b"{\n \"a\": {}\n}\n{\n}\n", 3);
+    assert_eq!((events, rejects), (vec![r#"{  "a": {} }"#.into(), "{ }".into()], vec![]));
+}
+
+#[test]
+fn a_bad_line_is_one_reject_with_its_cause_and_its_neighbours_arrive() {
+    let (deep, long) = ("{\"a\":".repeat(129), format!("{{\"a\":\"{}\"}}", "x".repeat(2000)));
+    for (line, reason, message) in [
+        (&b"{\"a\":hunter2}"[..], "malformed_json", "at byte 5"),
+        (b"{\"a\":1,}", "malformed_json", "at byte 7"),
+        (b"{\"a\":{\"b\":1}", "malformed_json", "ends early"),
+        (b"{\"a\":1} {\"b\":2}", "malformed_json", "at byte 8"),
+        (b"hunter2 logged in", "malformed_json", "`decoding.codec = \"text\"`"),
+        (b"{\"a\":\"\xff\"}", "invalid_utf8", "at byte 6"),
+        (b"\xff\xfe{\0}\0", "invalid_utf8", "UTF-16"),
+        (b"\0{\0}\0", "invalid_utf8", "UTF-16"),
+        (b"7", "not_an_object", "not an object"),
+        (b"[{\"a\":1}]", "not_an_object", "`framing.method = \"json\"`"),
+        (b"{\"allowed\":false,\"allowed\":true}", "duplicate_key", "at byte 17"),
+        (b"{\"s\":1,\"s\":2}", "duplicate_key", "at byte 7"),
+        (deep.as_bytes(), "too_deep", "128 levels"),
+        (long.as_bytes(), "too_large", "1000 bytes"),
+    ] {
+        for step in [100, 10_000] {
+            let options = DecodeOptions { max_line_bytes: Some(ByteSize(1000)), ..stamped() };
+            let (events, rejects) = decode(options, &[b"{}\n", line, b"\n{}\n"].concat(), step);
+            let [(got_reason, got_message, 3)] = &rejects[..] else { panic!("{rejects:?}") };
+            assert_eq!((events.len(), got_reason.as_str()), (2, reason), "{got_message}");
+            assert!(
+                got_message.contains(message) && !got_message.contains("hunter2"),
+                "{got_message}"
+            );
+        }
+    }
+}
+
+#[test]
+fn stamps_are_added_and_override_the_events_own_fields() {
+    for (line, want) in [
+        (r#"{"a":1}"#, r#"{"a":1,"s":"app","f":"a\".log","o":1}"#),
+        (r#"{ }"#, r#"{ "s":"app","f":"a\".log","o":1}"#),
+        (
+            r#"{"\u0073":"forged","a":{"o":2}}"#,
+            r#"{"\u0073":"app","a":{"o":2},"f":"a\".log","o":1}"#,
+        ),
+    ] {
+        assert_eq!(decode(stamped(), format!("\n{line}\n").as_bytes(), 99).0, [want]);
+    }
+}
+
+#[test]
+fn plain_text_becomes_a_message() {
+    let (events, rejects) = decode(text(), b"\xef\xbb\xbf say \"hi\"\r\n\n\xff\n[\n{", 4);
+    assert_eq!(
+        events,
+        [r#"{"message":" say \"hi\""}"#, r#"{"message":"["}"#, r#"{"message":"{"}"#]
+    );
+    assert_eq!(rejects, [("invalid_utf8".into(), "invalid UTF-8 at byte 0".into(), 15)]);
+}
+
+#[test]
+fn options_that_conflict_are_refused() {
+    for (options, key) in [
+        (DecodeOptions { max_line_bytes: Some(ByteSize(9 << 20)), ..text() }, "max_line_bytes"),
+        (DecodeOptions { source_key: Some("message".into()), ..text() }, "source_key"),
+        (DecodeOptions { offset_key: Some("s".into()), ..stamped() }, "offset_key"),
+        (DecodeOptions { framing: documents().framing, ..text() }, "framing.method"),
+    ] {
+        assert_eq!(Decoder::new(options, &Rig::default().build_context()).err().unwrap().key, key);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_size_of_the_reads_changes_nothing(
+        parts in prop::collection::vec(prop::sample::select(&[
+            "{\"a\":1}", "{\"a\":\"a line that is past the limit\"}", "{", "}", "[", "]", ",", "\"",
+            "\\", "\n", "\n", "\r\n", " ", "7",
+        ][..]), 0..40),
+        options in prop::sample::select(&[stamped as fn() -> _, text, documents][..]),
+        step in 1..20_usize,
+    ) {
+        let options = || DecodeOptions { max_line_bytes: Some(ByteSize(24)), ..options() };
+        let input = parts.concat();
+        prop_assert_eq!(decode(options(), input.as_bytes(), step), decode(options(), input.as_bytes(), 1 << 20));
+    }
+}

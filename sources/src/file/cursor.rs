@@ -104,8 +104,8 @@ impl Cursor {
         self.last_growth.elapsed()
     }
 
-    pub fn unread_bytes(&self) -> u64 {
-        self.file.size.saturating_sub(self.stored_position)
+    pub fn unread_bytes(&self) -> i64 {
+        self.file.size.saturating_sub(self.stored_position) as i64
     }
 
     /// Whether the file ends in the middle of something.

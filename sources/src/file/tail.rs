@@ -60,7 +60,8 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
         sealer: context.rejects.clone(),
         read_bytes: context.metrics.counter(metrics::READ_BYTES),
     };
-    let max_open = getrlimit(Resource::Nofile).current.map_or(4096, |limit| (limit / 4).min(4096));
+    let max_open =
+        getrlimit(Resource::Nofile).current.map_or(4096, |limit| (limit / 4).clamp(4, 4096));
     let now = Instant::now();
     let mut tail = Tail {
         finder: source.finder,
@@ -138,8 +139,7 @@ impl Tail {
                 }
                 changes = self.watch.changes(), if look_at.is_none() => self.note(changes),
                 () = std::future::ready(()), if can_read => {
-                    self.tracker.read();
-                    self.unread_bytes.set(self.tracker.unread_bytes() as i64);
+                    self.unread_bytes.add(self.tracker.read());
                     has_read |= !self.tracker.outgoing.is_empty();
                 }
                 () = self.context.stop.cancelled() => {}
@@ -161,8 +161,9 @@ impl Tail {
         self.next_look = Instant::now() + LOOK_EVERY;
         self.tracker.needs_scan |= changes.needs_scan;
         for path in changes.written {
-            if !self.tracker.touch(&path) && self.finder.includes(&path) {
-                self.tracker.needs_scan = true;
+            match self.tracker.touch(&path) {
+                Some(growth) => self.unread_bytes.add(growth),
+                None => self.tracker.needs_scan |= self.finder.includes(&path),
             }
         }
     }
@@ -176,7 +177,7 @@ impl Tail {
         let has_new_watch = !self.context.once && self.watch.update(&listing.dirs);
         self.tracker.scan(listing, skip_existing);
         self.tracker.needs_scan |= has_new_watch;
-        self.unread_bytes.set(self.tracker.unread_bytes() as i64);
+        self.unread_bytes.set(self.tracker.unread_bytes());
         if !std::mem::take(&mut self.is_failing) {
             self.read_outage.recovered();
         }

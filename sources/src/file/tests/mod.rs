@@ -1,4 +1,5 @@
 mod reading;
+mod rotation;
 
 use sealpipe_testkit::{Rig, Running, numbers};
 use serde_json::{Value, json};

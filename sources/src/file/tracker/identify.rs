@@ -175,8 +175,8 @@ impl Tracker {
             let holds_all = mark == cursor.sent.mark;
             let is_copy = if state == State::Included && live_name(&found.path) == found.path {
                 // A new file that is being written to may well start with the same few lines.
-                let is_in_place = found.path == cursor.file.path;
-                holds_all && (is_same_file || is_in_place && mark.end >= Window::BYTES as u64)
+                let is_named_for_it = extends(&found.path, &cursor.file.path);
+                holds_all && (is_same_file || is_named_for_it && mark.end >= Window::BYTES as u64)
             } else {
                 holds_all || found.modified >= self.since
             };
@@ -202,7 +202,7 @@ impl Tracker {
             let grew = (found.size, Instant::now());
             let (_, since) =
                 *suspects.get(&found.id).filter(|was| was.0 == grew.0).unwrap_or(&grew);
-            if since.elapsed() < COPY_WAIT && self.may_be_a_copy(&found, first_new) {
+            if since.elapsed() < COPY_WAIT && self.may_be_a_copy(&found, state, first_new) {
                 self.suspects.insert(found.id, (found.size, since));
                 continue;
             }
@@ -216,11 +216,17 @@ impl Tracker {
         }
     }
 
-    /// Whether a file with a rotated name starts as the file does that it would be a copy of.
-    fn may_be_a_copy(&self, found: &Found, first_new: Serial) -> bool {
+    /// Whether a file is named for a tracked one, and starts as it does.
+    fn may_be_a_copy(&self, found: &Found, state: State, first_new: Serial) -> bool {
         let live = live_name(&found.path);
-        if live == found.path {
-            return false;
+        // A file that is being compressed has yet to be given its original's time.
+        let is_fresh = found.modified.elapsed().is_ok_and(|age| age < COPY_WAIT);
+        if !self.once
+            && state == State::Rotated
+            && is_fresh
+            && found.path.extension() == Some("gz".as_ref())
+        {
+            return true;
         }
         let head = LazyCell::new(|| Content::open(found).and_then(|content| content.head()));
         self.files.range(..first_new).any(|(_, Tracked { cursor, state })| {
@@ -236,7 +242,15 @@ impl Tracker {
                 // Copying or compressing has only just begun.
                 None => head.is_empty(),
             };
-            may_move && cursor.live_name == live && head.as_ref().is_ok_and(starts_alike)
+            let original = cursor.live_name.as_os_str();
+            let is_named_for_it = original != found.path.as_os_str()
+                && (original == live.as_os_str() || extends(&found.path, &cursor.live_name));
+            may_move && is_named_for_it && head.as_ref().is_ok_and(starts_alike)
         })
     }
+}
+
+/// Whether `path` is `other`, or `other` with a suffix.
+fn extends(path: &Path, other: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(other.as_os_str().as_encoded_bytes())
 }

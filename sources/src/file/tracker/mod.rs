@@ -125,15 +125,20 @@ impl Tracker {
         !self.ready.is_empty()
     }
 
-    pub fn unread_bytes(&self) -> u64 {
-        self.ready.iter().map(|serial| self.files[serial].cursor.unread_bytes()).sum()
+    pub fn unread_bytes(&self) -> i64 {
+        let current = self.by_id.values();
+        current.map(|serial| self.files[serial].cursor.unread_bytes()).sum()
     }
 
-    /// Notes that a file was written to. False if it is not one that is tracked.
-    pub fn touch(&mut self, path: &Path) -> bool {
-        let serial = Found::at(path).and_then(|found| self.by_id.get(&found.id));
-        self.ready.extend(serial);
-        serial.is_some()
+    /// Notes that a file was written to. If it is tracked, returns the change in unread bytes.
+    pub fn touch(&mut self, path: &Path) -> Option<i64> {
+        let found = Found::at(path)?;
+        let serial = *self.by_id.get(&found.id)?;
+        self.ready.insert(serial);
+        let cursor = &mut self.tracked(serial).cursor;
+        let before = cursor.unread_bytes();
+        cursor.file.size = found.size;
+        Some(cursor.unread_bytes() - before)
     }
 
     pub fn delivered(&mut self, Token(serial, position): Token) {
@@ -144,10 +149,10 @@ impl Tracker {
         self.needs_save = true;
     }
 
-    /// Reads about one batch from the file whose turn it is.
-    pub fn read(&mut self) {
-        let Some(serial) = self.next_turn() else { return };
-        let mut progress = Vec::new();
+    /// Reads about one batch from the file whose turn it is. Returns the change in unread bytes.
+    pub fn read(&mut self) -> i64 {
+        let Some(serial) = self.next_turn() else { return 0 };
+        let (unread, mut progress) = (self.files[&serial].cursor.unread_bytes(), Vec::new());
         let reading = self.read_from(serial, &mut progress);
         self.send(serial, progress);
         self.note_open(serial);
@@ -163,6 +168,7 @@ impl Tracker {
             }
             Ok(_) => {}
         }
+        self.files[&serial].cursor.unread_bytes() - unread
     }
 
     fn read_from(&mut self, serial: Serial, progress: &mut Vec<Progress>) -> io::Result<Reading> {
@@ -253,23 +259,25 @@ impl Tracker {
         self.outgoing.push(Outgoing { path, piece: notice, token: Token(serial, None) });
     }
 
-    /// Closes the file that is least needed, if this one has made too many.
+    /// Closes the files that are least needed, if this one has made too many.
     fn note_open(&mut self, serial: Serial) {
-        if !self.files[&serial].cursor.is_open() || !self.open.insert(serial) {
+        if self.files[&serial].cursor.is_open() {
+            self.open.insert(serial);
+        }
+        if self.open.len() <= self.max_open {
             return;
         }
-        if self.open.len() > self.max_open {
-            let spare =
-                self.open.iter().copied().filter(|other| *other != serial).max_by_key(|other| {
-                    let Tracked { cursor, state } = &self.files[other];
-                    let is_idle = !self.ready.contains(other);
-                    // Of those with work left, the newest reads last, and an unlisted one cannot reopen.
-                    (is_idle.then(|| cursor.quiet_for()), *state != State::Unlisted, *other)
-                });
-            if let Some(spare) = spare {
-                self.open.remove(&spare);
-                self.tracked(spare).cursor.close();
-            }
+        let mut others: Vec<_> =
+            self.open.iter().copied().filter(|other| *other != serial).collect();
+        others.sort_by_cached_key(|other| {
+            let Tracked { cursor, state } = &self.files[other];
+            let idle_for = (!self.ready.contains(other)).then(|| cursor.quiet_for());
+            // Of those with work left, the newest reads last, and an unlisted one cannot reopen.
+            (idle_for, *state != State::Unlisted, *other)
+        });
+        for spare in others.split_off(others.len() - others.len() / 8 - 1) {
+            self.open.remove(&spare);
+            self.tracked(spare).cursor.close();
         }
     }
 }
