@@ -1,0 +1,23 @@
+//! Makes the signed events that `chain-verifier` and `canary-evaluator` judge. See `docs/producers.md`.
+//!
+//! - Nothing here sends anything: each step returns an [`Event`], for the caller to post or log.
+//! - A time that the caller leaves out is the present, and an id is a random UUID.
+//! - Files are written whole, with mode 0600. No error quotes a key, a challenge or any content.
+
+mod canary;
+mod conversation;
+mod error;
+mod event;
+mod file;
+mod key;
+#[cfg(test)]
+mod tests;
+
+pub use sealpipe_evidence::registry::Purpose;
+pub use sealpipe_evidence::turn::Role;
+
+pub use crate::canary::{Challenge, Issuer, Request, ResponseBody, Stripped, Withheld};
+pub use crate::conversation::{Assembly, Conversation, NewTurn, TurnBody};
+pub use crate::error::Error;
+pub use crate::event::{Event, SignedBody, random_id, sha256};
+pub use crate::key::SigningKey;
