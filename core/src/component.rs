@@ -61,6 +61,7 @@ pub struct Outputs {
 }
 
 /// What a running source or sink is given.
+#[derive(Clone)]
 pub struct Context {
     pub name: String,
     pub outlet: Outlet,

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub use real::RealDisk;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use worker::{gather, on_own_thread};
+pub use worker::{gather, gather_from, on_own_thread};
 
 pub trait Disk: Send + Sync {
     /// Opens a file for reading and appending, and creates it if it is absent.

@@ -34,10 +34,13 @@ pub async fn on_own_thread(
 }
 
 /// The next batches that can share one fsync, or `None` once the queue is closed and empty.
-///
-/// A trickle is passed on at once. Only bulk input waits for more, and for 10 ms at most.
 pub async fn gather(input: &mut queue::Receiver) -> Option<Vec<Batch>> {
-    let mut group = vec![input.recv().await?];
+    Some(gather_from(input.recv().await?, input).await)
+}
+
+/// A trickle is passed on at once. Only bulk input waits for more, and for 10 ms at most.
+pub async fn gather_from(first: Batch, input: &mut queue::Receiver) -> Vec<Batch> {
+    let mut group = vec![first];
     let (mut bytes, deadline) = (group[0].events.ndjson().len(), Instant::now() + LONGEST_WAIT);
     while bytes < GROUP_BYTES {
         let next = match input.try_recv() {
@@ -55,5 +58,5 @@ pub async fn gather(input: &mut queue::Receiver) -> Option<Vec<Batch>> {
         bytes += batch.events.ndjson().len();
         group.push(batch);
     }
-    Some(group)
+    group
 }

@@ -1,0 +1,85 @@
+//! A queue on disk in front of a sink, so that an outage of the sink does not pause input.
+//!
+//! [`record`] is the format, [`log`] writes and deletes the files, [`reader`] reads them back,
+//! [`Spool`] joins these to acknowledgements, and [`relay`] runs it beside the sink.
+
+mod log;
+mod reader;
+mod record;
+mod relay;
+mod spool;
+#[cfg(test)]
+mod tests;
+
+pub use record::Cipher;
+use sealpipe_core::{ByteSize, KeyStore, OptionError, Sink};
+use serde::Deserialize;
+pub use spool::{Item, Spool};
+
+/// Bytes that a disk buffer holds, and the most that it may.
+pub const BUFFER_BYTES: &str = "buffer_bytes";
+pub const BUFFER_MAX_BYTES: &str = "buffer_max_bytes";
+
+const DEFAULT_QUEUE: ByteSize = ByteSize(8 << 20);
+const SMALLEST_ON_DISK: ByteSize = ByteSize(1 << 20);
+
+/// A sink's `buffer` table.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BufferConfig {
+    #[serde(rename = "type")]
+    medium: Medium,
+    max_size: Option<ByteSize>,
+    when_full: WhenFull,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Medium {
+    #[default]
+    Memory,
+    Disk,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum WhenFull {
+    #[default]
+    Block,
+    DropNewest,
+}
+
+impl BufferConfig {
+    /// The most that waits in memory for the sink.
+    pub fn queue_bytes(&self) -> usize {
+        self.max_size.filter(|_| self.medium == Medium::Memory).unwrap_or(DEFAULT_QUEUE).bytes()
+    }
+
+    /// Puts `sink` behind a disk buffer if one is asked for. It encrypts if events may be unredacted.
+    pub fn wrap(
+        &self,
+        sink: Box<dyn Sink>,
+        keys: &KeyStore,
+        allow_unredacted: bool,
+    ) -> Result<Box<dyn Sink>, OptionError> {
+        let refuse = |key, problem, fix| Err(OptionError::new(key, problem, fix));
+        if self.when_full != WhenFull::Block {
+            return refuse("when_full", "sealpipe never drops events", "write \"block\"");
+        }
+        match (&self.medium, self.max_size) {
+            (Medium::Memory, _) => Ok(sink),
+            (Medium::Disk, None) => refuse(
+                "",
+                "a disk buffer needs `max_size`",
+                "add the room that the longest outage takes, such as `max_size = \"10 GiB\"`",
+            ),
+            (Medium::Disk, Some(size)) if size < SMALLEST_ON_DISK => {
+                refuse("max_size", "too small for a disk buffer", "use \"1 MiB\" or more")
+            }
+            (Medium::Disk, Some(ByteSize(max_bytes))) => {
+                let (keys, encrypts) = (keys.clone(), allow_unredacted);
+                Ok(Box::new(relay::Buffered { sink, max_bytes, keys, encrypts }))
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs a sink behind a spool.
+//!
+//! - When the input ends, it delivers the backlog. On a stop, the backlog stays for the next run.
+//! - A failing disk is retried for ever, and what is stored keeps going out meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use futures_util::future::BoxFuture;
+use sealpipe_core::disk::{RealDisk, gather_from, on_own_thread};
+use sealpipe_core::metrics::Gauge;
+use sealpipe_core::{Batch, Context, KeyStore, Outage, Outcome, Outputs, Sink, queue};
+use tokio::time::{Instant, sleep_until};
+
+use crate::{BUFFER_BYTES, BUFFER_MAX_BYTES, Cipher, Item, Spool};
+
+const SAVE_EVERY: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Buffered {
+    pub sink: Box<dyn Sink>,
+    pub max_bytes: u64,
+    pub keys: KeyStore,
+    pub encrypts: bool,
+}
+
+impl Sink for Buffered {
+    fn run(
+        self: Box<Self>,
+        input: queue::Receiver,
+        context: Context,
+    ) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(async { on_own_thread(&context.name.clone(), self.relay(input, context)).await })
+    }
+}
+
+impl Buffered {
+    async fn relay(self, input: queue::Receiver, context: Context) -> anyhow::Result<()> {
+        let dir = context.state_dir.join("buffer");
+        let place = format!("the disk buffer in {}", dir.display());
+        let cipher = Cipher::new(&self.keys.hmac_key("buffer")?, self.encrypts);
+        let spool = Spool::open(Arc::new(RealDisk), &dir, self.max_bytes, cipher)
+            .with_context(|| format!("cannot open {place}"))?;
+        context.metrics.gauge(BUFFER_MAX_BYTES).set(self.max_bytes as i64);
+        // The spool bounds what it hands out, so this queue never has to wait.
+        let (output, sink_input) = queue::bounded(usize::MAX, Gauge::default());
+        let mut sink = tokio::spawn(self.sink.run(sink_input, context.clone()));
+        let mut relay = Relay { spool, output, context, place };
+        let early_end = tokio::select! {
+            biased;
+            ended = &mut sink => Some(ended),
+            () = relay.run(input) => None,
+        };
+        let Relay { mut spool, output, context, place } = relay;
+        output.close();
+        let ended = match early_end {
+            Some(ended) => ended,
+            None => sink.await,
+        };
+        while spool.settle().await.is_some() {}
+        let (component, bytes) = (&context.name, spool.backlog());
+        context.metrics.gauge(BUFFER_BYTES).set(bytes as i64);
+        spool.close().with_context(|| format!("cannot update {place}"))?;
+        if bytes > 0 {
+            tracing::warn!(component, bytes, "events stay in {place} until the next run");
+        }
+        // A sink that gives up on a stop has lost nothing.
+        ended
+            .context("it panicked")?
+            .or_else(|error| context.stop.is_cancelled().then_some(()).ok_or(error))
+    }
+}
+
+/// A step that is paused after it fails.
+struct Step {
+    outage: Outage,
+    not_before: Instant,
+}
+
+impl Step {
+    fn new(context: &Context) -> Self {
+        Self { outage: Outage::new(&context.metrics, LONGEST_PAUSE), not_before: Instant::now() }
+    }
+
+    fn note<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
+        match &result {
+            Ok(_) => self.outage.recovered(),
+            Err(error) => self.not_before = Instant::now() + self.outage.failed(error),
+        }
+        result.ok()
+    }
+
+    /// Resolves when the step may be taken.
+    async fn due(&self) {
+        if self.not_before > Instant::now() {
+            sleep_until(self.not_before).await;
+        }
+    }
+}
+
+struct Relay {
+    spool: Spool,
+    output: queue::Sender,
+    context: Context,
+    place: String,
+}
+
+impl Relay {
+    async fn run(&mut self, mut input: queue::Receiver) {
+        let Self { spool, output, context, place } = self;
+        let [mut writing, mut reading, mut saving] = [(); 3].map(|()| Step::new(context));
+        let mut resending = Outage::new(&context.metrics, LONGEST_PAUSE);
+        let backlog = context.metrics.gauge(BUFFER_BYTES);
+        let (mut group, mut is_open, mut is_full) = (Vec::<Batch>::new(), true, false);
+        loop {
+            backlog.set(spool.backlog() as i64);
+            let is_stopping = context.stop.is_cancelled();
+            if !is_open && (is_stopping || spool.backlog() == 0) {
+                return;
+            }
+            if is_stopping && (is_full || writing.not_before > Instant::now()) {
+                group.clear(); // Their sources send them again in the next run.
+            }
+            let (can_hand_out, needs_save) = (spool.can_hand_out(), spool.needs_save());
+            tokio::select! {
+                biased;
+                Some(outcome) = spool.settle() => {
+                    is_full = false;
+                    if outcome == Outcome::Retry && !is_stopping {
+                        reading.not_before = Instant::now() + resending.failed("a batch was not delivered");
+                    } else {
+                        resending.recovered();
+                    }
+                }
+                () = saving.due(), if needs_save => {
+                    saving.not_before = Instant::now() + SAVE_EVERY;
+                    saving.note(spool.save().with_context(|| format!("cannot update {place}")));
+                }
+                () = writing.due(), if !group.is_empty() && !is_full => {
+                    let written = spool.accept(&mut group).with_context(|| format!("cannot write to {place}"));
+                    is_full = writing.note(written).is_some() && !group.is_empty();
+                }
+                () = reading.due(), if can_hand_out => {
+                    match reading.note(spool.hand_out().with_context(|| format!("cannot read {place}"))) {
+                        Some((Item::Events(events), ack)) => output.send(Batch { events, ack }).await,
+                        Some((Item::Damage(reject), ack)) => {
+                            tracing::error!(component = context.name, "{}", reject.message);
+                            let report = || Outputs { rejects: vec![reject], ..Outputs::default() };
+                            context.outlet.send(ack, report).await;
+                        }
+                        None => {}
+                    }
+                }
+                first = input.recv(), if is_open && group.is_empty() => match first {
+                    Some(first) => group = gather_from(first, &mut input).await,
+                    None => is_open = false,
+                },
+                () = context.stop.cancelled(), if !is_stopping => {}
+            }
+        }
+    }
+}
