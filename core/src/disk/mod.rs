@@ -58,6 +58,9 @@ pub trait DiskFile: Send {
     /// After a failure the unsynced bytes may be gone, even if a later call succeeds.
     fn sync(&mut self) -> io::Result<()>;
 
+    /// Says that synced bytes from this offset on will not be read soon, so their pages can be reused.
+    fn release_cache(&self, _from: u64) {}
+
     /// Adds to `written` as it goes, so that the caller can take back a partial write.
     fn append_all(&mut self, mut parts: &mut [IoSlice<'_>], written: &mut u64) -> io::Result<()> {
         IoSlice::advance_slices(&mut parts, 0);

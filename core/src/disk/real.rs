@@ -86,6 +86,11 @@ impl DiskFile for File {
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
     }
+
+    #[cfg(target_os = "linux")]
+    fn release_cache(&self, from: u64) {
+        let _ = rustix::fs::fadvise(self, from, None, rustix::fs::Advice::DontNeed); // Only a hint.
+    }
 }
 
 impl From<&Metadata> for Stat {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::{Batch, Outlet, queue};
 
 /// Half of what a source keeps in flight, so that the next group fills while this one is synced.
-const GROUP_BYTES: usize = 6 << 20;
+const GROUP_BYTES: usize = 3 << 20;
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 /// Runs `work` where it may block, with no hand-off for each system call.

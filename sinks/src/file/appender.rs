@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 /// More than a usual group. After a power cut, a group that was not synced may hold runs of zeros.
 const UNSYNCED_BYTES: u64 = 8 << 20;
+const CACHED_BYTES: u64 = 2 << 20;
 const SEARCH_BYTES: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -141,6 +142,10 @@ impl Output {
         let start = self.file.stat()?.size;
         let mut end = start;
         let result = self.file.append_all(&mut parts, &mut end).and_then(|()| self.file.sync());
+        // Reused pages cost far less than fresh ones, and bulk output should not push others' files out.
+        if result.is_ok() && start / CACHED_BYTES < end / CACHED_BYTES {
+            self.file.release_cache(start - start % CACHED_BYTES);
+        }
         // Any other size means that someone else has written too.
         if result.is_err() && self.file.stat().is_ok_and(|stat| stat.size == end) {
             let _ = self.file.truncate(start); // If this fails too, `recover` cuts the torn tail.

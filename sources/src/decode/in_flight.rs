@@ -2,7 +2,7 @@
 //!
 //! - Tokens come back in the order of sending, and only once their input is delivered.
 //! - Input is kept until then, and is sent again after a pause if it comes back as `Retry`.
-//! - At 12 MiB in flight there is no more room, and the source stops reading.
+//! - At 6 MiB in flight there is no more room, and the source stops reading.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Decoder, Method};
 
-const MAX_BYTES: usize = 12 << 20;
+const MAX_BYTES: usize = 6 << 20;
 /// What a piece costs in bookkeeping along the pipeline, however small it is.
 const PIECE_OVERHEAD: usize = 1 << 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
