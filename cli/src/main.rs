@@ -4,7 +4,9 @@ mod apply;
 mod logging;
 mod module;
 mod run;
+mod schema_report;
 mod signing;
+mod test;
 mod validate;
 
 use std::process::ExitCode;
@@ -29,6 +31,8 @@ enum Command {
     Run(run::Run),
     Validate(validate::Validate),
     Apply(apply::Apply),
+    Test(test::Test),
+    SchemaReport(schema_report::SchemaReport),
     Keygen(signing::Keygen),
     Sign(signing::Sign),
     Verify(signing::Verify),
@@ -44,6 +48,8 @@ fn main() -> ExitCode {
         Command::Run(command) => command.run(),
         Command::Validate(command) => command.run(),
         Command::Apply(command) => command.run(),
+        Command::Test(command) => command.run(),
+        Command::SchemaReport(command) => command.run(),
         Command::Keygen(command) => command.run(),
         Command::Sign(command) => command.run(),
         Command::Verify(command) => command.run(),

@@ -159,7 +159,7 @@ impl Push {
     }
 }
 
-fn private_key(path: &Path) -> Result<PrivateKey> {
+pub fn private_key(path: &Path) -> Result<PrivateKey> {
     let file = KeyFile::read(path).map_err(usage)?;
     file.decrypt(&password(&["Password for the private key: "])?).map_err(usage)
 }

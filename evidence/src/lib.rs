@@ -4,6 +4,7 @@ pub mod canary;
 pub mod canonical;
 mod digest;
 pub mod registry;
+pub mod reports;
 mod signed;
 pub mod turn;
 

@@ -75,7 +75,7 @@ impl ResourceLimiter for MemoryCap {
 /// A compiled and linked module with its grants: all that it takes to make an instance.
 pub struct Blueprint {
     linked: ModulePre<Guest>,
-    grants: Grants,
+    pub grants: Grants,
     module_sha256: String,
     sets: CompiledSets,
     pub limits: Limits,

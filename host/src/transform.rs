@@ -111,6 +111,11 @@ impl WasmTransform {
         Ok((self.commit(all), failed))
     }
 
+    /// The files that it was given.
+    pub fn files(&self) -> &[crate::GrantedFile] {
+        &self.blueprint.grants.files
+    }
+
     fn fresh_instance(&self) -> Result<Instance, Stalled> {
         self.blueprint.instantiate().map_err(|error| Stalled(error.problem))
     }

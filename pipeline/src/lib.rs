@@ -10,9 +10,11 @@ mod run;
 mod single_module;
 mod summary;
 mod topology;
+mod unit_tests;
 
 pub use config::{Config, ConfigError, Document};
 pub use plan::{Keys, Plan, Services};
 pub use run::Pipeline;
 pub use single_module::SingleModule;
 pub use summary::Summary;
+pub use unit_tests::{TestResult, TestRun, run_tests, validate_security_events};

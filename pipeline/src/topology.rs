@@ -116,7 +116,7 @@ impl Topology {
         order
     }
 
-    fn ports(&self) -> impl Iterator<Item = Port> {
+    pub fn ports(&self) -> impl Iterator<Item = Port> {
         let nodes = self.nodes.iter().enumerate();
         nodes.flat_map(|(node, spec)| {
             spec.outputs().map(move |output| Port { node, output: output.into() })

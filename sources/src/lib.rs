@@ -1,6 +1,6 @@
 //! The sources of sealpipe.
 
-mod decode;
+pub mod decode;
 pub mod file;
 mod stdin;
 

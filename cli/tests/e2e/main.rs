@@ -5,3 +5,5 @@ mod config;
 mod flow;
 mod project;
 mod sandbox;
+mod unit_tests;
+mod validator;

@@ -36,6 +36,8 @@ pub(crate) struct Settings {
     pub sources: BTreeMap<String, Table>,
     pub transforms: BTreeMap<String, Table>,
     pub sinks: BTreeMap<String, Table>,
+    /// Only `sealpipe test` runs these.
+    pub tests: Vec<crate::unit_tests::UnitTest>,
 }
 
 impl Default for Settings {
@@ -50,6 +52,7 @@ impl Default for Settings {
             sources: BTreeMap::new(),
             transforms: BTreeMap::new(),
             sinks: BTreeMap::new(),
+            tests: Vec::new(),
         }
     }
 }

@@ -7,7 +7,7 @@ use sealpipe_json::Indexer;
 use sealpipe_pipeline::{ConfigError, Keys, Plan, Services, SingleModule};
 
 pub struct Harness {
-    services: Services,
+    pub services: Services,
 }
 
 pub struct Module(Arc<dyn Transform>);

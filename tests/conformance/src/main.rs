@@ -1,7 +1,10 @@
 //! `cargo xtask conformance DIR [NAME…]`: each line of `DIR/NAME.ndjson` is one case.
 
 mod case;
+mod event_schema;
 mod harness;
+#[cfg(test)]
+mod json_schema;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -15,7 +18,7 @@ use crate::harness::Harness;
 /// An error means that the case failed.
 type Runner = fn(&Harness, &Case) -> anyhow::Result<()>;
 
-const RUNNERS: &[(&str, Runner)] = &[];
+const RUNNERS: &[(&str, Runner)] = &[("event_schema", event_schema::run)];
 
 fn main() -> anyhow::Result<ExitCode> {
     let mut arguments = env::args().skip(1);
