@@ -133,6 +133,7 @@ impl Log {
         };
         let result = { batches }.try_for_each(&mut write).and_then(|()| file.sync());
         if result.is_ok() {
+            file.release_cache(self.written - start..end - start);
             (self.written, self.active) = (end, Some((start, Some(file))));
         } else {
             let _ = file.truncate(self.written - start); // The next attempt insists on it.

@@ -7,6 +7,7 @@ mod real;
 mod worker;
 
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use real::RealDisk;
@@ -55,11 +56,12 @@ pub trait DiskFile: Send {
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
     fn stat(&self) -> io::Result<Stat>;
     fn truncate(&mut self, length: u64) -> io::Result<()>;
+    fn overwrite(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// After a failure the unsynced bytes may be gone, even if a later call succeeds.
     fn sync(&mut self) -> io::Result<()>;
 
-    /// Says that synced bytes from this offset on will not be read soon, so their pages can be reused.
-    fn release_cache(&self, _from: u64) {}
+    /// Says that these newly synced bytes will not be read soon, so their pages can be reused.
+    fn release_cache(&self, _synced: Range<u64>) {}
 
     /// Adds to `written` as it goes, so that the caller can take back a partial write.
     fn append_all(&mut self, mut parts: &mut [IoSlice<'_>], written: &mut u64) -> io::Result<()> {

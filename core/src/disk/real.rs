@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, ErrorKind, IoSlice, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -83,13 +83,25 @@ impl DiskFile for File {
         self.set_len(length)
     }
 
+    fn overwrite(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        rustix::fs::fcntl_setfl(&*self, OFlags::empty())?; // Linux would append in spite of the offset.
+        let written = self.write_all_at(bytes, offset);
+        rustix::fs::fcntl_setfl(&*self, OFlags::APPEND)?;
+        written
+    }
+
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
     }
 
+    /// Reused pages cost far less than fresh ones, and bulk output should not push others' files out.
     #[cfg(target_os = "linux")]
-    fn release_cache(&self, from: u64) {
-        let _ = rustix::fs::fadvise(self, from, None, rustix::fs::Advice::DontNeed); // Only a hint.
+    fn release_cache(&self, synced: std::ops::Range<u64>) {
+        const CACHED_BYTES: u64 = 2 << 20;
+        if synced.start / CACHED_BYTES < synced.end / CACHED_BYTES {
+            let from = synced.start - synced.start % CACHED_BYTES;
+            let _ = rustix::fs::fadvise(self, from, None, rustix::fs::Advice::DontNeed); // Only a hint.
+        }
     }
 }
 

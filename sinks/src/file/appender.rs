@@ -6,6 +6,7 @@
 //! - After a failed write or fsync the group is taken back and written again, never synced again.
 
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 /// More than a usual group. After a power cut, a group that was not synced may hold runs of zeros.
 const UNSYNCED_BYTES: u64 = 8 << 20;
-const CACHED_BYTES: u64 = 2 << 20;
 const SEARCH_BYTES: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +36,8 @@ struct Output {
     id: FileId,
     /// A pipe or device can be neither synced nor repaired.
     is_file: bool,
+    /// The bytes of a group that has failed, until they have been taken back.
+    failed: Option<Range<u64>>,
 }
 
 pub struct Appender {
@@ -43,27 +45,39 @@ pub struct Appender {
     claim_path: PathBuf,
     delivered_events: Counter,
     output: Option<Output>,
+    /// A repair has failed, perhaps in its fsync.
+    is_repair_in_doubt: bool,
 }
 
 impl Appender {
     pub fn new(disk: Arc<dyn Disk>, state_dir: &Path, delivered_events: Counter) -> Self {
-        Self { disk, claim_path: state_dir.join("appending.json"), delivered_events, output: None }
+        Self {
+            disk,
+            claim_path: state_dir.join("appending.json"),
+            delivered_events,
+            output: None,
+            is_repair_in_doubt: false,
+        }
     }
 
     /// Makes the group durable, acknowledges it and empties it. After an error, call it again.
     pub fn deliver(&mut self, path: &Path, group: &mut Vec<Batch>) -> anyhow::Result<()> {
         if group.iter().any(|batch| !batch.events.is_empty()) {
+            let cannot_write = || format!("cannot write to {}", path.display());
+            if let Some(output) = self.output.as_mut().filter(|output| output.failed.is_some()) {
+                output.take_back().with_context(cannot_write)?;
+                self.output = None;
+            }
             // The name may have changed with the time, or the file may have been rotated or deleted.
             let named = self.disk.stat(path).ok().map(|stat| stat.id);
-            let mut output = match self.output.take() {
+            let output = match self.output.take() {
                 Some(output) if Some(output.id) == named => output,
                 _ => {
                     self.recover()?;
                     self.open(path).with_context(|| format!("cannot open {}", path.display()))?
                 }
             };
-            output.append(group).with_context(|| format!("cannot write to {}", path.display()))?;
-            self.output = Some(output);
+            self.output.insert(output).append(group).with_context(cannot_write)?;
         }
         crate::acknowledge(group.drain(..), &self.delivered_events);
         Ok(())
@@ -76,26 +90,34 @@ impl Appender {
             claim => claim.with_context(|| format!("cannot read {}", self.claim_path.display()))?,
         };
         let Some(claim) = claim else { return Ok(()) };
-        let is_claimed = |path: &PathBuf| {
-            self.disk.stat(path).is_ok_and(|stat| stat.id.is_same_but_for_device(claim.file))
-        };
-        let listed = match self.disk.list(&claim.dir) {
-            Err(error) if is_out_of_reach(&error) => Vec::new(),
-            listed => listed.with_context(|| format!("cannot list {}", claim.dir.display()))?,
-        };
-        if let Some(path) = listed.into_iter().find(is_claimed) {
-            match self.disk.open(&path) {
-                Err(error) if is_out_of_reach(&error) => Ok(()),
-                file => file.and_then(|mut file| cut_torn_tail(&mut *file, claim.from)),
+        let repaired = self.find(&claim).and_then(|path| match path {
+            Some(path) => {
+                cut_torn_tail(&mut *self.disk.open(&path)?, claim.from, self.is_repair_in_doubt)
             }
-            .with_context(|| format!("cannot repair the end of {}", path.display()))?;
+            None => Ok(()),
+        });
+        self.is_repair_in_doubt = repaired.as_ref().is_err_and(|error| !is_out_of_reach(error));
+        if self.is_repair_in_doubt {
+            repaired.with_context(|| format!("cannot repair a file in {}", claim.dir.display()))?;
         }
         self.release()
     }
 
+    fn find(&self, claim: &Claim) -> io::Result<Option<PathBuf>> {
+        let mut failure = Ok(None);
+        for path in self.disk.list(&claim.dir)? {
+            match self.disk.stat(&path) {
+                Ok(stat) if stat.id.is_same_but_for_device(claim.file) => return Ok(Some(path)),
+                Err(error) if !is_out_of_reach(&error) => failure = Err(error),
+                _ => {}
+            }
+        }
+        failure
+    }
+
     /// Gives up the claim, so that what others append from now on is never taken for a torn tail.
     pub fn close(self) -> anyhow::Result<()> {
-        if self.output.as_ref().is_some_and(|output| output.is_file) {
+        if self.output.as_ref().is_some_and(|output| output.is_file && output.failed.is_none()) {
             self.release()
         } else {
             Ok(())
@@ -128,7 +150,7 @@ impl Appender {
                 .and_then(|()| claim.save(&*self.disk, &self.claim_path))
                 .with_context(|| format!("cannot write {}", self.claim_path.display()))?;
         }
-        Ok(Output { file, id: stat.id, is_file: stat.is_file })
+        Ok(Output { file, id: stat.id, is_file: stat.is_file, failed: None })
     }
 }
 
@@ -136,21 +158,29 @@ impl Output {
     fn append(&mut self, group: &[Batch]) -> io::Result<()> {
         let mut parts: Vec<_> =
             group.iter().map(|batch| IoSlice::new(batch.events.ndjson())).collect();
-        if !self.is_file {
-            return self.file.append_all(&mut parts, &mut 0);
-        }
         let start = self.file.stat()?.size;
         let mut end = start;
-        let result = self.file.append_all(&mut parts, &mut end).and_then(|()| self.file.sync());
-        // Reused pages cost far less than fresh ones, and bulk output should not push others' files out.
-        if result.is_ok() && start / CACHED_BYTES < end / CACHED_BYTES {
-            self.file.release_cache(start - start % CACHED_BYTES);
-        }
-        // Any other size means that someone else has written too.
-        if result.is_err() && self.file.stat().is_ok_and(|stat| stat.size == end) {
-            let _ = self.file.truncate(start); // If this fails too, `recover` cuts the torn tail.
+        let written = self.file.append_all(&mut parts, &mut end);
+        let result = written.and_then(|()| if self.is_file { self.file.sync() } else { Ok(()) });
+        if result.is_err() {
+            self.failed = Some(start..end);
+            let _ = self.take_back(); // The next attempt insists on it.
+        } else {
+            self.file.release_cache(start..end);
         }
         result
+    }
+
+    fn take_back(&mut self) -> io::Result<()> {
+        let taken_back = match &self.failed {
+            // Any other size means that this is done, or that someone else has written too.
+            Some(bytes) if self.is_file && self.file.stat()?.size == bytes.end => {
+                self.file.truncate(bytes.start)
+            }
+            _ => Ok(()),
+        };
+        // An append-only file keeps its torn line, which is given a line end on reopening.
+        taken_back.or_else(|error| if is_out_of_reach(&error) { Ok(()) } else { Err(error) })
     }
 }
 
@@ -161,7 +191,7 @@ fn is_out_of_reach(error: &io::Error) -> bool {
 }
 
 /// Cuts the file after its last whole line, or before a line with zeros in it, which JSON never has.
-fn cut_torn_tail(file: &mut dyn DiskFile, claimed_from: u64) -> io::Result<()> {
+fn cut_torn_tail(file: &mut dyn DiskFile, claimed_from: u64, in_doubt: bool) -> io::Result<()> {
     let size = file.stat()?.size;
     // A claim starts at a line's start. If it no longer does, the file was emptied under us.
     let holds =
@@ -180,6 +210,10 @@ fn cut_torn_tail(file: &mut dyn DiskFile, claimed_from: u64) -> io::Result<()> {
     }
     if end < size {
         file.truncate(end)?;
+    }
+    if in_doubt && recent < end {
+        // A failed fsync leaves its pages marked as written, so the next one would pass them over.
+        file.overwrite(recent, &file.read(recent, (end - recent) as usize)?)?;
     }
     file.sync()
 }
