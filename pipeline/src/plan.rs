@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use sealpipe_buffer::BufferConfig;
 use sealpipe_core::metrics::Metrics;
-use sealpipe_core::{
-    BuildContext, ByteSize, Component, KeyStore, OptionError, Sink, Source, Transform,
-};
+use sealpipe_core::{BuildContext, Component, KeyStore, OptionError, Sink, Source, Transform};
 use sealpipe_host::{Runtime, WasmTransform};
 use sealpipe_policy::{Trust, VerifiedModule, VersionHistory};
 use serde::Deserialize;
@@ -60,19 +59,6 @@ pub(crate) enum Part {
 #[serde(deny_unknown_fields)]
 struct Acknowledgements {
     enabled: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Buffer {
-    /// The most that waits in memory for the sink.
-    max_size: ByteSize,
-}
-
-impl Default for Buffer {
-    fn default() -> Self {
-        Self { max_size: ByteSize(8 << 20) }
-    }
 }
 
 impl Plan {
@@ -214,14 +200,16 @@ impl Builder<'_> {
     fn sink(&self, name: &str, table: &mut Table) -> Result<(Node, Part), OptionError> {
         let inputs = table.require("inputs", INPUTS_FIX)?;
         let keeps_nothing = table.options()["type"] == "blackhole";
-        let kind = Kind::Sink {
-            allow_unredacted: table.take("allow_unredacted")?.unwrap_or(keeps_nothing),
-        };
+        let allow_unredacted = table.take("allow_unredacted")?.unwrap_or(keeps_nothing);
+        let kind = Kind::Sink { allow_unredacted };
         require_acknowledgements(table)?;
-        let buffer: Buffer = table.take("buffer")?.unwrap_or_default();
+        let buffer: BufferConfig = table.take("buffer")?.unwrap_or_default();
         let sink = self.component("sink", sealpipe_sinks::SINKS, table)?;
+        let sink = buffer
+            .wrap(sink, self.loader.key_store, allow_unredacted)
+            .map_err(|error| error.within("buffer"))?;
         let node = Node { name: name.into(), kind, inputs, named_outputs: Vec::new() };
-        Ok((node, Part::Sink { sink, queue_bytes: buffer.max_size.bytes() }))
+        Ok((node, Part::Sink { sink, queue_bytes: buffer.queue_bytes() }))
     }
 
     fn component<T: ?Sized>(

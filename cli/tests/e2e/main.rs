@@ -1,7 +1,10 @@
 //! Tests of the real binary. They share one test binary, since linking is slow.
 
+mod buffer;
 mod commands;
 mod config;
+mod crash;
+mod files;
 mod flow;
 mod project;
 mod sandbox;

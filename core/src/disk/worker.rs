@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::runtime::Handle;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +21,8 @@ pub async fn on_own_thread(
     name: &str,
     work: impl Future<Output = anyhow::Result<()>> + Send + 'static,
 ) -> anyhow::Result<()> {
+    // Once this is handled, a write past `ulimit -f` fails and is retried, and does not kill the process.
+    drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     let (runtime, (mut finished, result)) = (Handle::current(), oneshot::channel());
     std::thread::Builder::new().name(name.replace('\0', "")).spawn(move || {
         runtime.block_on(async {
