@@ -30,6 +30,8 @@ pub struct BufferConfig {
     #[serde(rename = "type")]
     medium: Medium,
     max_size: Option<ByteSize>,
+    /// A signed transport profile, which gives the size in place of `max_size`.
+    profile: Option<String>,
     when_full: WhenFull,
 }
 
@@ -50,6 +52,26 @@ enum WhenFull {
 }
 
 impl BufferConfig {
+    /// Takes the size from the profile, if there is one. `capacity` verifies and reads it.
+    pub fn with_profile(
+        self,
+        capacity: impl FnOnce(&str) -> Result<u64, OptionError>,
+    ) -> Result<Self, OptionError> {
+        let Some(profile) = &self.profile else { return Ok(self) };
+        let refuse = |problem, fix| Err(OptionError::new("profile", problem, fix));
+        if self.medium != Medium::Disk {
+            return refuse("a profile sets the size of a disk buffer", "add `type = \"disk\"`");
+        } else if self.max_size.is_some() {
+            return refuse("both it and `max_size` set the size", "remove `max_size`");
+        }
+        match ByteSize(capacity(profile)?) {
+            size if size < SMALLEST_ON_DISK => {
+                refuse("its size is too small for a disk buffer", "sign one with 1048576 or more")
+            }
+            size => Ok(Self { max_size: Some(size), ..self }),
+        }
+    }
+
     /// The most that waits in memory for the sink.
     pub fn queue_bytes(&self) -> usize {
         self.max_size.filter(|_| self.medium == Medium::Memory).unwrap_or(DEFAULT_QUEUE).bytes()

@@ -14,7 +14,7 @@ use sealpipe_pipeline::{Keys, Plan, Services, SingleModule};
 /// status is 1 if any event was rejected. A key that is not set is made afresh for this run.
 #[derive(Args)]
 pub struct Apply {
-    /// A built-in module's name, or the path of a signed .wasm file
+    /// A built-in module's name, the path of a signed .wasm file, or an oci:// reference
     module: String,
     /// One of the module's options, with its value in TOML: --set 'required=["event_id"]'
     #[arg(long, value_name = "OPTION=VALUE")]

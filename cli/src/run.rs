@@ -7,41 +7,69 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use sealpipe_core::metrics;
-use sealpipe_pipeline::{Config, Keys, Pipeline, Plan, Services, Summary};
+use sealpipe_pipeline::{ConfigFile, Keys, Pipeline, Plan, Reloads, Services, Summary};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// Run a pipeline until SIGINT or SIGTERM
+/// Run a pipeline until SIGINT or SIGTERM; SIGHUP reloads it
 #[derive(Args)]
 pub struct Run {
-    /// A TOML or YAML file
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigArgs,
     /// Exit when the input ends, and print a summary
     #[arg(long)]
     once: bool,
+    /// Also reload when the config changes, or a module, signature, key or other file that it names
+    #[arg(long, short, alias = "watch-config", conflicts_with = "once")]
+    watch: bool,
+}
+
+#[derive(Args)]
+pub struct ConfigArgs {
+    /// A TOML or YAML file
+    config: PathBuf,
+    /// Refuse a config that this public key has not signed (CONFIG.sigstore.json)
+    #[arg(long, value_name = "FILE")]
+    config_key: Option<PathBuf>,
+}
+
+impl ConfigArgs {
+    pub fn file(self) -> ConfigFile {
+        ConfigFile { path: self.config, key: self.config_key }
+    }
 }
 
 impl Run {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let plan = Plan::build(Config::read(&self.config)?, &Services::new()?, Keys::Stored)?;
-        if !self.once {
-            for (component, module) in plan.modules() {
-                let (manifest, sha256) = (module.manifest(), hex::encode(module.digest()));
-                tracing::info!(component, module = manifest.name, version = %manifest.version, sha256, "loaded");
-            }
-        }
-        let progress = if self.once { progress_bar() } else { ProgressBar::hidden() };
-        let (summary, status) = drive(plan, self.once, progress)?;
+        let file = self.config.file();
         if self.once {
+            let plan = file.plan(&Services::new()?, Keys::Stored)?;
+            let (summary, status) = drive(plan, true, progress_bar())?;
             eprint!("{summary}");
+            return Ok(status);
         }
-        Ok(status)
+        let runtime = Runtime::new()?;
+        // First, since an unhandled SIGHUP would end the process while modules compile.
+        let signal = runtime.block_on(async { signal(SignalKind::hangup()) })?;
+        let plan = file.plan(&Services::new()?, Keys::Stored)?;
+        let reloads = Reloads { file, signal, watch: self.watch };
+        Ok(drive_on(runtime, plan, false, Some(reloads), ProgressBar::hidden())?.1)
     }
 }
 
 /// Runs a plan to its end. The first signal stops it gracefully, and a second one at once.
 pub fn drive(plan: Plan, once: bool, progress: ProgressBar) -> anyhow::Result<(Summary, ExitCode)> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    drive_on(Runtime::new()?, plan, once, None, progress)
+}
+
+fn drive_on(
+    runtime: Runtime,
+    plan: Plan,
+    once: bool,
+    reloads: Option<Reloads>,
+    progress: ProgressBar,
+) -> anyhow::Result<(Summary, ExitCode)> {
     let result = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut next_signal = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
@@ -55,7 +83,7 @@ pub fn drive(plan: Plan, once: bool, progress: ProgressBar) -> anyhow::Result<(S
             next_signal().await;
         };
         let ended = tokio::select! {
-            ended = pipeline.finished() => ended,
+            ended = pipeline.serve(reloads) => ended,
             () = signals => Err(anyhow::anyhow!("stopped at once; events that were not acknowledged will be read again")),
             never = show_progress(&progress, &summary) => never,
         };

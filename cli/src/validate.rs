@@ -1,22 +1,24 @@
 //! `sealpipe validate`
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use sealpipe_pipeline::{Config, Keys, Plan, Services};
+use sealpipe_pipeline::{Keys, Services};
+
+use crate::run::ConfigArgs;
 
 /// Check a config, its modules and their signatures, without touching any data
 #[derive(Args)]
 pub struct Validate {
-    /// A TOML or YAML file
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigArgs,
 }
 
 impl Validate {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let plan = Plan::build(Config::read(&self.config)?, &Services::new()?, Keys::Ephemeral)?;
+        let file = self.config.file();
+        let plan = file.plan(&Services::new()?, Keys::Ephemeral)?;
         let mut out = io::stdout().lock();
         for (component, inputs) in plan.links() {
             write!(out, "{} -> {component}", inputs.join(", "))?;
@@ -32,7 +34,7 @@ impl Validate {
             }
             writeln!(out)?;
         }
-        writeln!(out, "{} is valid", self.config.display())?;
+        writeln!(out, "{} is valid", file.path.display())?;
         Ok(ExitCode::SUCCESS)
     }
 }

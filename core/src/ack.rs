@@ -10,8 +10,8 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
-use crate::Reply;
 use crate::progress::Epoch;
+use crate::{Provenance, Reply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -21,7 +21,7 @@ pub enum Outcome {
 }
 
 #[must_use = "an unsettled Ack makes the source send its batch again"]
-pub struct Ack(Arc<Tally>);
+pub struct Ack(Arc<Tally>, Option<Arc<Provenance>>);
 
 struct Tally {
     undelivered: AtomicUsize,
@@ -43,7 +43,7 @@ impl Ack {
             reply,
             epoch: OnceLock::new(),
         };
-        let ack = Self(Arc::new(tally));
+        let ack = Self(Arc::new(tally), None);
         let receipt = ack.receipt();
         (ack, receipt)
     }
@@ -62,7 +62,16 @@ impl Ack {
     /// Another part that has to be delivered too.
     pub fn split(&self) -> Self {
         self.0.undelivered.fetch_add(1, Ordering::Relaxed);
-        Self(self.0.clone())
+        Self(self.0.clone(), self.1.clone())
+    }
+
+    /// What handled the events that this part stands for. `None` until they have been routed.
+    pub fn provenance(&self) -> Option<&Arc<Provenance>> {
+        self.1.as_ref()
+    }
+
+    pub fn with_provenance(self, provenance: Option<Arc<Provenance>>) -> Self {
+        Self(self.0, provenance)
     }
 
     pub fn settle(self, outcome: Outcome) {

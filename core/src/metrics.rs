@@ -28,6 +28,12 @@ pub const STATE_BYTES: &str = "state_bytes";
 /// 1 while a component is retrying after a failure.
 pub const BLOCKED: &str = "blocked";
 pub const RETRIES: &str = "retries_total";
+/// Reloads, by `outcome`: `applied`, or the code of the refusal.
+pub const RELOADS: &str = "reloads_total";
+/// 1 while what runs is not what is on disk, because the last reload was refused.
+pub const RELOAD_REFUSED: &str = "reload_refused";
+/// 1 for the `digest` of the module that a transform runs.
+pub const LOADED_MODULE: &str = "loaded_module";
 
 /// One series. By Prometheus's convention, it is a counter if its name ends in `_total`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +69,10 @@ impl Metrics {
 
     pub fn gauge(&self, name: &str) -> Gauge {
         Gauge(self.cell(name, None))
+    }
+
+    pub fn gauge_by(&self, name: &str, label: &'static str, value: &str) -> Gauge {
+        Gauge(self.cell(name, Some((label, value.to_owned()))))
     }
 
     /// Every component's series, sorted by name.

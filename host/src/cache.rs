@@ -8,6 +8,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, ensure};
 use etcetera::BaseStrategy;
@@ -22,6 +23,8 @@ const MAX_ENTRIES: usize = 64;
 pub struct Cache {
     dir: PathBuf,
     key: HmacKey,
+    /// The digests of modules whose entries failed authentication.
+    refused: Mutex<Vec<[u8; 32]>>,
 }
 
 impl Cache {
@@ -38,7 +41,11 @@ impl Cache {
         let is_private =
             file.uid() == rustix::process::geteuid().as_raw() && file.mode() & 0o077 == 0;
         ensure!(is_private, "{} is not private to this user; delete it", key_path.display());
-        Ok(Self { dir, key })
+        Ok(Self { dir, key, refused: Mutex::default() })
+    }
+
+    pub fn take_refused(&self) -> Vec<[u8; 32]> {
+        std::mem::take(&mut self.refused.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn load(&self, engine: &Engine, module: &VerifiedModule) -> Option<Component> {
@@ -53,6 +60,7 @@ impl Cache {
                 "refused the cached code in {}: it fails authentication; compiling afresh",
                 path.display()
             );
+            self.refused.lock().unwrap_or_else(PoisonError::into_inner).push(module.digest());
             return None;
         };
         // SAFETY: the HMAC shows that `store` wrote these bytes, for this module and these settings.

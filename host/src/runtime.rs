@@ -37,6 +37,11 @@ impl Runtime {
         Ok(Self { engine, cache: cache.ok() })
     }
 
+    /// The digests of the modules whose cached code has been refused since the last call.
+    pub fn take_refused_cache_entries(&self) -> Vec<[u8; 32]> {
+        self.cache.as_ref().map(Cache::take_refused).unwrap_or_default()
+    }
+
     pub(crate) fn compile(&self, module: &VerifiedModule) -> wasmtime::Result<Component> {
         if let Some(component) =
             self.cache.as_ref().and_then(|cache| cache.load(&self.engine, module))

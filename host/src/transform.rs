@@ -74,6 +74,16 @@ impl WasmTransform {
         })
     }
 
+    /// Starts instances ahead of need, so that no batch waits for one after a swap.
+    pub fn warm_up(&self, instances: usize) -> Result<(), OptionError> {
+        let missing = instances.saturating_sub(lock(&self.idle).len());
+        for _ in 0..missing {
+            let instance = self.blueprint.instantiate()?;
+            lock(&self.idle).push(instance);
+        }
+        Ok(())
+    }
+
     /// Its named outputs, other than `dropped`.
     pub fn outputs(&self) -> &[String] {
         &self.outputs

@@ -1,19 +1,23 @@
 //! From a config file to a running pipeline.
 //!
 //! [`Config`] reads the file, [`Plan`] builds and checks every component with no side effect on
-//! the data, and [`Pipeline`] runs a plan.
+//! the data, and [`Pipeline`] runs a plan, and lets a later one take its place.
 
+mod audit;
 mod config;
 mod modules;
 mod plan;
+mod reload;
 mod run;
 mod single_module;
 mod summary;
 mod topology;
 mod unit_tests;
 
+pub use audit::{Stretch, trace};
 pub use config::{Config, ConfigError, Document};
 pub use plan::{Keys, Plan, Services};
+pub use reload::{ConfigFile, Reloads};
 pub use run::Pipeline;
 pub use single_module::SingleModule;
 pub use summary::Summary;

@@ -10,14 +10,20 @@ use std::path::{Path, PathBuf};
 
 use sealpipe_core::{HmacKey, KeyStore, OptionError, parse_options};
 use sealpipe_host::{GrantedFile, GrantedKey, Grants};
-use sealpipe_policy::{Manifest, Refusal, Trust, VerifiedModule};
+use sealpipe_policy::{
+    Digest, DockerConfig, Manifest, Reference, Refusal, TransportProfile, Trust, VerifiedDocument,
+    VerifiedModule, VersionHistory,
+};
 use serde::Deserialize;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
+use crate::audit::{FileFacts, ModuleFacts};
 use crate::config::{Table, unknown};
+use crate::reload::Attempt;
 
 const FROM_FILE: &str = "wasm";
+/// Under `data_dir`, so that it outlives a container.
+const REGISTRY_CACHE: &str = "registry-cache";
 const MAX_FILE_BYTES: u64 = 16 << 20;
 /// From a folder, a module gets only files of these kinds, and so never a key.
 const FOLDER_EXTENSIONS: [&str; 2] = ["json", "toml"];
@@ -26,6 +32,8 @@ pub struct Loader<'a> {
     pub base_dir: &'a Path,
     pub trust: &'a Trust,
     pub key_store: &'a KeyStore,
+    pub data_dir: &'a Path,
+    pub attempt: &'a Attempt,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,21 +51,26 @@ impl Loader<'_> {
         let kind: String =
             table.require("type", "add `type`, with a built-in module's name or \"wasm\"")?;
         let module = if kind == FROM_FILE {
-            let path: PathBuf = table.require("module", "add `module = \"NAME.wasm\"`")?;
-            self.trust
-                .load_module(&self.base_dir.join(path))
-                .map_err(|refusal| refused("module", &refusal))?
+            let name: String = table.require("module", "add `module = \"NAME.wasm\"`")?;
+            self.signed_module(&name)?
         } else {
             let names: Vec<_> = sealpipe_modules::names().chain([FROM_FILE]).collect();
             let wasm = sealpipe_modules::get(&kind)
                 .ok_or_else(|| unknown("type", "transform type", &kind, names.into_iter()))?;
-            self.trust.admit_builtin(wasm).map_err(|refusal| refused("type", &refusal))?
+            self.trust
+                .admit_builtin(wasm)
+                .map_err(|refusal| self.attempt.refuse("type", &refusal))?
         };
+        self.attempt.notes().spec.module = Some(ModuleFacts::new(&module, &[]));
+        VersionHistory::new(self.data_dir)
+            .check(&module)
+            .map_err(|refusal| self.attempt.refuse("module", &refusal))?;
         let allowed: Option<Vec<String>> = table.take("capabilities")?;
         let is_denied =
             |name: &&String| allowed.as_ref().is_some_and(|allowed| !allowed.contains(name));
         match module.manifest().capabilities.iter().find(is_denied) {
             Some(name) => {
+                self.attempt.blame("over_privileged");
                 let problem =
                     format!("the module asks for the capability {name:?}, which is not granted");
                 Err(OptionError::new(
@@ -68,6 +81,58 @@ impl Loader<'_> {
             }
             None => Ok(module),
         }
+    }
+
+    fn signed_module(&self, name: &str) -> Result<VerifiedModule, OptionError> {
+        let refuse = |refusal| self.attempt.refuse("module", &refusal);
+        if !name.starts_with(Reference::SCHEME) {
+            let path = self.base_dir.join(name);
+            self.attempt.watch_signed(&path);
+            return self.trust.load_module(&path).map_err(refuse);
+        }
+        let reference = name.parse().map_err(refuse)?;
+        let pull = |cache: &Path| {
+            self.trust.pull_module(&reference, cache, &DockerConfig::from_env()).map_err(refuse)
+        };
+        match self.key_store {
+            KeyStore::Folder(_) => pull(&self.data_dir.join(REGISTRY_CACHE)),
+            KeyStore::Ephemeral => pull(
+                tempfile::tempdir()
+                    .map_err(|cause| {
+                        OptionError::new(
+                            "module",
+                            format!("cannot make a scratch folder: {cause}"),
+                            "set TMPDIR",
+                        )
+                    })?
+                    .path(),
+            ),
+        }
+    }
+
+    /// The capacity that a signed transport profile gives a disk buffer.
+    pub fn buffer_capacity(&self, path: &str) -> Result<u64, OptionError> {
+        let profile = TransportProfile::of(&self.policy("profile", path)?)
+            .map_err(|refusal| self.attempt.refuse("profile", &refusal))?;
+        Ok(profile.disk_buffer_max_size_bytes)
+    }
+
+    /// A document that a signer under `[trust.policies]` has signed.
+    fn policy(&self, option: &str, path: &str) -> Result<VerifiedDocument, OptionError> {
+        let full_path = self.base_dir.join(path);
+        self.attempt.watch_signed(&full_path);
+        let document = self
+            .trust
+            .load_policy(&full_path)
+            .map_err(|refusal| self.attempt.refuse(option, &refusal))?;
+        self.note_file(option, path, Digest(document.digest()), document.signers());
+        self.attempt.notes().spec.policies.push(document.clone());
+        Ok(document)
+    }
+
+    fn note_file(&self, option: &str, path: &str, digest: Digest, signers: &[String]) {
+        let (option, path, signers) = (option.into(), path.into(), signers.into());
+        self.attempt.notes().spec.files.push(FileFacts { option, path, digest, signers });
     }
 
     /// Call it last, since what is left in the table becomes the module's options.
@@ -81,17 +146,19 @@ impl Loader<'_> {
             let signed = manifest.policies.contains(option);
             for path in paths(&options, option)? {
                 let granted = |path: String, contents: Vec<u8>| {
-                    let sha256 = hex::encode(Sha256::digest(&contents));
-                    GrantedFile { option_name: option.clone(), path, contents, sha256, signed }
+                    let digest = Digest::of(&contents);
+                    if !signed {
+                        self.note_file(option, &path, digest, &[]);
+                    }
+                    let (option_name, sha256) = (option.clone(), digest.hex());
+                    GrantedFile { option_name, path, contents, sha256, signed }
                 };
-                let full_path = self.base_dir.join(&path);
                 if signed {
-                    let document = self
-                        .trust
-                        .load_policy(&full_path)
-                        .map_err(|refusal| refused(option, &refusal))?;
+                    let document = self.policy(option, &path)?;
                     files.push(granted(path, document.bytes().to_vec()));
                 } else {
+                    let full_path = self.base_dir.join(&path);
+                    self.attempt.watch(&full_path);
                     let unreadable = |cause| {
                         OptionError::new(
                             option,
@@ -131,7 +198,11 @@ impl Loader<'_> {
                     ));
                 }
                 (Some(value), None) => HmacKey::new(value.as_bytes()),
-                (None, Some(file)) => HmacKey::read(&self.base_dir.join(file)),
+                (None, Some(file)) => {
+                    let path = self.base_dir.join(file);
+                    self.attempt.watch(&path);
+                    HmacKey::read(&path)
+                }
                 // By module, so that no other module can use this one's key as an oracle.
                 (None, None) => self.key_store.hmac_key(&format!("{}.{name}", manifest.name)),
             };
@@ -185,7 +256,7 @@ fn read_named(path: &Path, name: String) -> io::Result<Vec<(String, Vec<u8>)>> {
     found.into_iter().map(read).collect()
 }
 
-fn list_folder(dir: &Path, prefix: &str, found: &mut Vec<(String, PathBuf)>) -> io::Result<()> {
+pub fn list_folder(dir: &Path, prefix: &str, found: &mut Vec<(String, PathBuf)>) -> io::Result<()> {
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());

@@ -1,17 +1,20 @@
 //! Builds every component of a config and checks the graph. No input is read and no output written.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sealpipe_buffer::BufferConfig;
 use sealpipe_core::metrics::Metrics;
 use sealpipe_core::{BuildContext, Component, KeyStore, OptionError, Sink, Source, Transform};
 use sealpipe_host::{Runtime, WasmTransform};
-use sealpipe_policy::{Trust, VerifiedModule, VersionHistory};
+use sealpipe_policy::{Trust, VerifiedModule};
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::audit;
 use crate::config::{Table, unknown};
-use crate::modules::{Loader, refused};
+use crate::modules::Loader;
+use crate::reload::{Attempt, Spec, Watched, fingerprint};
 use crate::topology::{ALERTS, DROPPED, Kind, Node, Topology};
 use crate::{Config, ConfigError};
 
@@ -20,14 +23,15 @@ const STORED_IF_UNREAD: [(&str, &str); 2] = [(DROPPED, "rejected"), (ALERTS, "al
 const INPUTS_FIX: &str = "add `inputs = [\"NAME\"]`, naming a source or a transform";
 
 /// What lasts for the whole process.
+#[derive(Clone)]
 pub struct Services {
     pub metrics: Metrics,
-    runtime: Runtime,
+    pub(crate) runtime: Arc<Runtime>,
 }
 
 impl Services {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { metrics: Metrics::default(), runtime: Runtime::new()? })
+        Ok(Self { metrics: Metrics::default(), runtime: Arc::new(Runtime::new()?) })
     }
 }
 
@@ -41,12 +45,24 @@ pub enum Keys {
 }
 
 pub struct Plan {
-    pub(crate) config: Config,
+    pub(crate) config: Arc<Config>,
     pub(crate) topology: Topology,
     /// In the order of the topology's nodes.
     pub(crate) parts: Vec<Part>,
     pub(crate) key_store: KeyStore,
-    pub(crate) metrics: Metrics,
+    pub(crate) recipe: Arc<Recipe>,
+    /// By component.
+    pub(crate) specs: BTreeMap<String, Spec>,
+    pub(crate) config_signers: Vec<String>,
+    pub(crate) watched: Watched,
+}
+
+/// All that it takes to build a plan's components.
+pub(crate) struct Recipe {
+    pub config: Arc<Config>,
+    pub services: Services,
+    trust: Arc<Trust>,
+    key_store: KeyStore,
 }
 
 pub(crate) enum Part {
@@ -63,13 +79,52 @@ struct Acknowledgements {
 
 impl Plan {
     pub fn build(config: Config, services: &Services, keys: Keys) -> Result<Self, ConfigError> {
+        Self::attempt(config, services, keys, &Attempt::default())
+    }
+
+    pub(crate) fn attempt(
+        config: Config,
+        services: &Services,
+        keys: Keys,
+        attempt: &Attempt,
+    ) -> Result<Self, ConfigError> {
+        let config = Arc::new(config);
+        let locate = |error| config.document.locate(error);
         let key_store = match keys {
             Keys::Stored => KeyStore::Folder(config.data_dir().join("keys")),
             Keys::Ephemeral => KeyStore::Ephemeral,
         };
-        let (topology, parts) = build_all(&config, services, &key_store)
-            .map_err(|error| config.document.locate(error))?;
-        Ok(Self { config, topology, parts, key_store, metrics: services.metrics.clone() })
+        let trust = load_trust(&config, attempt).map_err(locate)?;
+        let recipe = Recipe {
+            config: config.clone(),
+            services: services.clone(),
+            trust,
+            key_store: key_store.clone(),
+        };
+        let mut builder = recipe.builder(attempt);
+        let (topology, parts) = builder.all().map_err(locate)?;
+        let specs = builder.specs;
+        let notes = attempt.notes();
+        let signers = notes.signed_config.iter().flat_map(|signed| signed.signers());
+        let (config_signers, watched) = (signers.cloned().collect(), notes.watched.clone());
+        let plan = Self {
+            config,
+            topology,
+            parts,
+            key_store,
+            recipe: Arc::new(recipe),
+            specs,
+            config_signers,
+            watched,
+        };
+        for name in plan.recipe.trust.ruled_modules() {
+            if plan.modules().all(|(_, module)| module.manifest().name != name) {
+                tracing::warn!(
+                    "`trust.modules.rules.{name}` has no effect: no module has that name"
+                );
+            }
+        }
+        Ok(plan)
     }
 
     /// Each transform's name and module.
@@ -104,97 +159,133 @@ impl Plan {
     }
 }
 
+fn load_trust(config: &Config, attempt: &Attempt) -> Result<Arc<Trust>, OptionError> {
+    let (settings, base_dir) = (&config.settings.trust, config.base_dir());
+    settings.files().for_each(|file| attempt.watch(&base_dir.join(file)));
+    let trust = Trust::load(settings, base_dir)
+        .map_err(|error| OptionError::new(error.key, error.problem, error.fix).within("trust"))?;
+    let checked =
+        attempt.notes().signed_config.as_ref().map(|signed| trust.check_config_signer(signed));
+    checked.transpose().map_err(|refusal| attempt.refuse("trust", &refusal))?;
+    Ok(attempt.notes().trust.insert(Arc::new(trust)).clone())
+}
+
+impl Recipe {
+    /// A source or sink once more, since running one uses it up.
+    pub fn rebuild(&self, name: &str, spec: Spec, is_sink: bool) -> Result<Part, OptionError> {
+        let mut table = spec.table.expect("a plan's own components have tables");
+        let build = if is_sink { Builder::sink } else { Builder::source };
+        Ok(build(&self.builder(&Attempt::default()), name, &mut table)?.1)
+    }
+
+    fn builder<'a>(&'a self, attempt: &'a Attempt) -> Builder<'a> {
+        let Self { config, services, trust, key_store } = self;
+        let (base_dir, data_dir) = (config.base_dir(), config.data_dir());
+        Builder {
+            config,
+            services,
+            context: BuildContext { base_dir, limits: config.settings.limits },
+            loader: Loader { base_dir, trust, key_store, data_dir, attempt },
+            specs: BTreeMap::new(),
+        }
+    }
+}
+
 struct Builder<'a> {
     config: &'a Config,
     services: &'a Services,
     context: BuildContext<'a>,
     loader: Loader<'a>,
-}
-
-fn build_all(
-    config: &Config,
-    services: &Services,
-    key_store: &KeyStore,
-) -> Result<(Topology, Vec<Part>), OptionError> {
-    let (settings, base_dir) = (&config.settings, config.base_dir());
-    let trust = Trust::load(&settings.trust, base_dir)
-        .map_err(|error| OptionError::new(error.key, error.problem, error.fix).within("trust"))?;
-    let context = BuildContext { base_dir, limits: settings.limits };
-    let builder = Builder {
-        config,
-        services,
-        context,
-        loader: Loader { base_dir, trust: &trust, key_store },
-    };
-
-    type Build<'a> = fn(&Builder<'a>, &str, &mut Table) -> Result<(Node, Part), OptionError>;
-    let sections: [(_, _, Build<'_>); 3] = [
-        ("sources", &settings.sources, Builder::source),
-        ("transforms", &settings.transforms, Builder::transform),
-        ("sinks", &settings.sinks, Builder::sink),
-    ];
-    let (mut nodes, mut parts) = (Vec::new(), Vec::new());
-    for (section, tables, build) in sections {
-        for (name, table) in tables {
-            let mut table = table.clone();
-            let built = build(&builder, name, &mut table);
-            let (node, part) = built.map_err(|error| {
-                table.with_suggestion(error).within(&format!("{section}.{name}"))
-            })?;
-            nodes.push(node);
-            parts.push(part);
-        }
-    }
-    let mut topology = Topology::new(nodes)?;
-    for (node, part) in parts.iter().enumerate() {
-        if let Part::Source(source) = part {
-            source
-                .responds_with()
-                .iter()
-                .try_for_each(|output_id| topology.check_response(node, output_id))?;
-        }
-    }
-    builder.store_unread(&mut topology, &mut parts)?;
-    Ok((topology, parts))
+    specs: BTreeMap<String, Spec>,
 }
 
 impl Builder<'_> {
+    fn all(&mut self) -> Result<(Topology, Vec<Part>), OptionError> {
+        let settings = &self.config.settings;
+        let (mut nodes, mut parts) = (Vec::new(), Vec::new());
+        for (section, tables) in [
+            ("sources", &settings.sources),
+            ("transforms", &settings.transforms),
+            ("sinks", &settings.sinks),
+        ] {
+            for (name, table) in tables {
+                let built = self.one(section, name, table.clone());
+                let (node, part) =
+                    built.map_err(|error| error.within(&format!("{section}.{name}")))?;
+                nodes.push(node);
+                parts.push(part);
+            }
+        }
+        let mut topology = Topology::new(nodes)?;
+        for (node, part) in parts.iter().enumerate() {
+            if let Part::Source(source) = part {
+                source
+                    .responds_with()
+                    .iter()
+                    .try_for_each(|output_id| topology.check_response(node, output_id))?;
+            }
+        }
+        self.store_unread(&mut topology, &mut parts)?;
+        Ok((topology, parts))
+    }
+
+    fn one(
+        &mut self,
+        section: &str,
+        name: &str,
+        mut table: Table,
+    ) -> Result<(Node, Part), OptionError> {
+        let (attempt, is_transform) = (self.loader.attempt, section == "transforms");
+        attempt.begin(name, Spec { table: Some(table.clone()), ..Spec::default() }, is_transform);
+        let options =
+            (!is_transform).then(|| fingerprint::of_options(self.config, table.options(), attempt));
+        let built = match section {
+            "sources" => self.source(name, &mut table),
+            "transforms" => self.transform(name, &mut table),
+            _ => self.sink(name, &mut table),
+        };
+        let built = built.map_err(|error| table.with_suggestion(error))?;
+        let mut spec = attempt.finish();
+        if let Some(mut options) = options {
+            spec.files.iter().for_each(|file| _ = options.add(file.digest.0));
+            spec.fingerprint = options.finish();
+        }
+        self.specs.insert(name.into(), spec);
+        Ok(built)
+    }
+
     fn source(&self, name: &str, table: &mut Table) -> Result<(Node, Part), OptionError> {
         require_acknowledgements(table)?;
-        let source = self.component("source", sealpipe_sources::SOURCES, table)?;
-        Ok((
-            Node {
-                name: name.into(),
-                kind: Kind::Source,
-                inputs: Vec::new(),
-                named_outputs: Vec::new(),
-            },
-            Part::Source(source),
-        ))
+        let (kind, source) = if table.options()["type"] == audit::SOURCE_TYPE {
+            (Kind::Audit, audit::source(table, self.config)?)
+        } else {
+            (Kind::Source, self.component("source", sealpipe_sources::SOURCES, table)?)
+        };
+        let node = Node { name: name.into(), kind, inputs: Vec::new(), named_outputs: Vec::new() };
+        Ok((node, Part::Source(source)))
     }
 
     fn transform(&self, name: &str, table: &mut Table) -> Result<(Node, Part), OptionError> {
         let inputs = table.require("inputs", INPUTS_FIX)?;
         let module = self.loader.module(table)?;
-        VersionHistory::new(self.config.data_dir())
-            .check(&module)
-            .map_err(|refusal| refused("module", &refusal))?;
         let grants = self.loader.grants(module.manifest(), table)?;
-        let metrics = self.services.metrics.of(name);
-        let transform = WasmTransform::new(
-            &self.services.runtime,
-            &module,
-            grants,
-            self.context.limits,
-            metrics,
-        )?;
+        let (attempt, limits) = (self.loader.attempt, self.context.limits);
+        let fingerprint = fingerprint::of_transform(name, &module, &grants, limits);
+        attempt.notes().spec.fingerprint = fingerprint;
+        let transform = match attempt.running.get(&fingerprint) {
+            Some(unchanged) => unchanged.clone(),
+            None => {
+                let Services { runtime, metrics } = self.services;
+                Arc::new(WasmTransform::new(runtime, &module, grants, limits, metrics.of(name))?)
+            }
+        };
         let node = Node {
             name: name.into(),
             kind: Kind::Transform(module.manifest().role),
             inputs,
             named_outputs: transform.outputs().to_vec(),
         };
-        Ok((node, Part::Transform { transform: Arc::new(transform), module: Box::new(module) }))
+        Ok((node, Part::Transform { transform, module: Box::new(module) }))
     }
 
     fn sink(&self, name: &str, table: &mut Table) -> Result<(Node, Part), OptionError> {
@@ -203,7 +294,11 @@ impl Builder<'_> {
         let allow_unredacted = table.take("allow_unredacted")?.unwrap_or(keeps_nothing);
         let kind = Kind::Sink { allow_unredacted };
         require_acknowledgements(table)?;
+        self.loader.attempt.notes().spec.provenance_key = table.take("provenance_key")?;
         let buffer: BufferConfig = table.take("buffer")?.unwrap_or_default();
+        let buffer = buffer
+            .with_profile(|path| self.loader.buffer_capacity(path))
+            .map_err(|error| error.within("buffer"))?;
         let sink = self.component("sink", sealpipe_sinks::SINKS, table)?;
         let sink = buffer
             .wrap(sink, self.loader.key_store, allow_unredacted)
@@ -218,7 +313,8 @@ impl Builder<'_> {
         known: &[Component<T>],
         table: &mut Table,
     ) -> Result<Box<T>, OptionError> {
-        let names = known.iter().map(|component| component.name);
+        let own = (what == "source").then_some(audit::SOURCE_TYPE);
+        let names = known.iter().map(|component| component.name).chain(own);
         let kind: String = table.require(
             "type",
             &format!("add `type`, one of: {}", names.clone().collect::<Vec<_>>().join(", ")),
@@ -232,7 +328,7 @@ impl Builder<'_> {
 
     /// Adds file sinks for the rejects and alerts that the config leaves unread.
     fn store_unread(
-        &self,
+        &mut self,
         topology: &mut Topology,
         parts: &mut Vec<Part>,
     ) -> Result<(), OptionError> {
@@ -245,9 +341,9 @@ impl Builder<'_> {
             }
             let dir = self.config.data_dir().join(folder).to_string_lossy().replace('%', "%%");
             let options = json!({"type": "file", "inputs": [], "path": format!("{dir}/{folder}-%Y-%m-%d.ndjson")});
-            let mut table = serde_json::from_value(options).expect("it is a table");
+            let table = serde_json::from_value(options).expect("it is a table");
             let (node, part) = self
-                .sink(&format!("_{folder}"), &mut table)
+                .one("sinks", &format!("_{folder}"), table)
                 .map_err(|error| OptionError { key: "data_dir".into(), ..error })?;
             topology.nodes.push(node);
             topology.reads.push(ports);

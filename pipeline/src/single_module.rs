@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use sealpipe_policy::Reference;
 use serde_json::{Value, json};
 
 use crate::{Config, ConfigError, Document};
@@ -17,9 +18,9 @@ impl SingleModule {
     /// The transform's name in the config.
     pub const NAME: &str = "module";
 
-    /// `module` is a built-in's name, or a path that ends in `.wasm`.
+    /// `module` is a built-in's name, a path that ends in `.wasm`, or an `oci://` reference.
     pub fn new(module: &str, signer_keys: &[PathBuf]) -> Self {
-        let transform = if module.ends_with(".wasm") {
+        let transform = if module.ends_with(".wasm") || module.starts_with(Reference::SCHEME) {
             json!({"type": "wasm", "module": module})
         } else {
             json!({"type": module})

@@ -23,8 +23,22 @@ pub const CONTENT_FREE: [&str; 3] = [DROPPED, ALERTS, FINDINGS];
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Source,
+    /// A source of the pipeline's own audit events, which hold no content.
+    Audit,
     Transform(Role),
-    Sink { allow_unredacted: bool },
+    Sink {
+        allow_unredacted: bool,
+    },
+}
+
+impl Kind {
+    pub fn section(self) -> &'static str {
+        match self {
+            Self::Source | Self::Audit => "sources",
+            Self::Transform(_) => "transforms",
+            Self::Sink { .. } => "sinks",
+        }
+    }
 }
 
 pub struct Node {
@@ -50,12 +64,7 @@ pub struct Topology {
 
 impl Node {
     fn key(&self) -> String {
-        let section = match self.kind {
-            Kind::Source => "sources",
-            Kind::Transform(_) => "transforms",
-            Kind::Sink { .. } => "sinks",
-        };
-        format!("{section}.{}", self.name)
+        format!("{}.{}", self.kind.section(), self.name)
     }
 
     fn outputs(&self) -> impl Iterator<Item = &str> {
@@ -136,7 +145,7 @@ impl Topology {
     fn connect(&mut self) -> Result<(), OptionError> {
         let mut links = Vec::new();
         for (reader, node) in self.nodes.iter().enumerate() {
-            if node.inputs.is_empty() && node.kind != Kind::Source {
+            if node.inputs.is_empty() && !matches!(node.kind, Kind::Source | Kind::Audit) {
                 return Err(OptionError::new(
                     format!("{}.inputs", node.key()),
                     "it is empty",

@@ -75,6 +75,17 @@ fn error(key: &str, problem: impl Display, fix: impl Display) -> TrustError {
     TrustError { key: key.into(), problem: problem.to_string(), fix: fix.to_string() }
 }
 
+impl TrustConfig {
+    /// The key files and the trusted root, as the config writes them.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        let keys = [&self.modules, &self.policies].into_iter().flat_map(|purpose| {
+            purpose.keys.iter().chain(purpose.signers.iter().flat_map(|signer| &signer.key))
+        });
+        let revoked = self.revoked_keys.iter().filter(|key| key.parse::<Digest>().is_err());
+        keys.chain(&self.trusted_root).map(PathBuf::as_path).chain(revoked.map(Path::new))
+    }
+}
+
 impl Trust {
     /// Reads every key that `config` names. Relative paths start at `base_dir`.
     pub fn load(config: &TrustConfig, base_dir: &Path) -> Result<Self, TrustError> {
@@ -103,15 +114,12 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn read<T>(
-        &mut self,
+        &self,
         at: &str,
         path: &Path,
         read: fn(&Path) -> Result<T, Refusal>,
     ) -> Result<T, TrustError> {
-        let path = self.base_dir.join(path);
-        let value = read(&path).map_err(|refusal| error(at, &refusal, refusal.fix()))?;
-        self.trust.files.push(path);
-        Ok(value)
+        read(&self.base_dir.join(path)).map_err(|refusal| error(at, &refusal, refusal.fix()))
     }
 
     fn revoke(&mut self, at: &str, key: &str) -> Result<(), TrustError> {

@@ -5,6 +5,8 @@
 
 use std::fmt::Display;
 
+use crate::Digest;
+
 const MAX_MESSAGE_CHARS: usize = 1000;
 
 /// The kind of a [`Refusal`].
@@ -35,6 +37,7 @@ pub enum Cause {
     BelowMinVersion,
     Downgrade,
     BadHistory,
+    BadProfile,
     BadReference,
     BadArtifact,
     RegistryUnavailable,
@@ -70,6 +73,7 @@ impl Cause {
             Self::BelowMinVersion => "below_min_version",
             Self::Downgrade => "downgrade",
             Self::BadHistory => "bad_history",
+            Self::BadProfile => "bad_profile",
             Self::BadReference => "bad_reference",
             Self::BadArtifact => "bad_artifact",
             Self::RegistryUnavailable => "registry_unavailable",
@@ -78,7 +82,7 @@ impl Cause {
     }
 
     pub(crate) fn because(self, problem: impl Display, fix: impl Display) -> Refusal {
-        Refusal { cause: self, problem: printable(problem), fix: printable(fix) }
+        Refusal { cause: self, problem: printable(problem), fix: printable(fix), digest: None }
     }
 }
 
@@ -89,6 +93,7 @@ pub struct Refusal {
     cause: Cause,
     problem: String,
     fix: String,
+    digest: Option<Digest>,
 }
 
 impl Refusal {
@@ -102,6 +107,16 @@ impl Refusal {
 
     pub fn fix(&self) -> String {
         self.fix.clone()
+    }
+
+    /// Of the bytes that were refused, if they could be read.
+    pub fn digest(&self) -> Option<Digest> {
+        self.digest
+    }
+
+    /// The innermost digest is kept: a module's, rather than that of the artifact around it.
+    pub(crate) fn of(self, digest: Digest) -> Self {
+        Self { digest: self.digest.or(Some(digest)), ..self }
     }
 
     /// Names the file or reference that the refusal concerns.

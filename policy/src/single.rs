@@ -25,19 +25,18 @@ impl FileCheck {
     /// Reads `file` once, and verifies it with `bundle` or else with `FILE.sigstore.json`.
     pub fn verify(&self, file: &Path, bundle: Option<&Path>) -> Result<VerifiedDocument, Refusal> {
         let bytes = files::read_signable(file)?;
+        let subject = Subject::of(&bytes);
         let default = files::default_bundle_path(file);
         if bundle.is_none() && !default.exists() {
-            return Err(no_bundle(file).about(file.display()));
+            return Err(no_bundle(file).of(subject.digest).about(file.display()));
         }
         let bundle = bundle.unwrap_or(&default);
-        let subject = Subject::of(&bytes);
         self.check(&Signature::read(bundle)?, subject)
-            .map_err(|refusal| refusal.about(file.display()))?;
+            .map_err(|refusal| refusal.of(subject.digest).about(file.display()))?;
         Ok(VerifiedDocument {
             digest: subject.digest,
             bytes: bytes.into(),
             signers: vec![self.signer.to_string()],
-            files: vec![file.into(), bundle.into()],
         })
     }
 

@@ -7,7 +7,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::config::ModuleRule;
 use crate::files::{self, MAX_SIGNATURES};
@@ -29,7 +29,6 @@ pub struct Trust {
     pub(crate) revoked_keys: Vec<PublicKey>,
     pub(crate) revoked_fingerprints: Vec<Digest>,
     pub(crate) revoked_digests: Vec<Digest>,
-    pub(crate) files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,16 +44,6 @@ impl Default for Quorum {
 }
 
 impl Trust {
-    /// The key files and trusted root that were read.
-    pub fn files(&self) -> &[PathBuf] {
-        &self.files
-    }
-
-    /// What `key` is trusted for, so that a caller can keep it from being given a second job.
-    pub fn purpose_of(&self, key: &PublicKey) -> Option<Purpose> {
-        self.signer(&Identity::Key(key.clone())).map(|signer| signer.purpose)
-    }
-
     /// The module names that have rules. A rule for a name that nothing loads may be a typo.
     pub fn ruled_modules(&self) -> impl Iterator<Item = &str> {
         self.rules.keys().map(String::as_str)
@@ -67,8 +56,9 @@ impl Trust {
 
     /// A built-in module needs no signature, but pins, `min_version` and revocations apply.
     pub fn admit_builtin(&self, wasm: &'static [u8]) -> Result<VerifiedModule, Refusal> {
-        let contents = unsigned(Cow::Borrowed(wasm), Digest::of(wasm), Vec::new());
-        self.admit(contents, None).map_err(|refusal| refusal.about("the built-in module"))
+        let digest = Digest::of(wasm);
+        self.admit(unsigned(Cow::Borrowed(wasm), digest), None)
+            .map_err(|refusal| refusal.of(digest).about("the built-in module"))
     }
 
     /// Reads the document at `path` once, and verifies it against `[trust.policies]`.
@@ -85,19 +75,18 @@ impl Trust {
         admit: impl FnOnce(VerifiedDocument, Tally<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let bytes = files::read_signable(path)?;
+        let digest = Digest::of(&bytes);
         let verify = || {
-            let mut bundles = files::signature_files(path);
+            let bundles = files::signature_files(path);
             if bundles.len() > MAX_SIGNATURES {
                 return Err(files::too_many_signatures());
             }
-            let subject = Subject::of(&bytes);
-            let digest = subject.digest;
+            let subject = Subject { bytes: &bytes, digest };
             let signatures = bundles.iter().map(|bundle| Signature::read(bundle));
             let tally = self.tally(purpose, subject, signatures, || no_bundle(path))?;
-            bundles.insert(0, path.into());
-            admit(unsigned(bytes.into(), digest, bundles), tally)
+            admit(unsigned(bytes.into(), digest), tally)
         };
-        verify().map_err(|refusal| refusal.about(path.display()))
+        verify().map_err(|refusal| refusal.of(digest).about(path.display()))
     }
 
     /// Sorts `signatures` into those that count and those that do not. At least one must count.
@@ -181,8 +170,7 @@ impl Trust {
         let Manifest { name, version, .. } = &manifest;
         let rule = self.rules.get(name).cloned().unwrap_or_default();
         if let Some(tally) = tally {
-            let threshold = rule.threshold.unwrap_or(self.modules.threshold);
-            contents.signers = tally.within_scope(&manifest).reach(threshold)?;
+            contents.signers = tally.within_scope(&manifest).reach(self.threshold_for(name))?;
         }
         if rule.pins.as_ref().is_some_and(|pins| !pins.contains(&contents.digest)) {
             return Err(Cause::NotPinned.because(
@@ -199,10 +187,14 @@ impl Trust {
                 format!("use {least} or later, or lower `trust.modules.rules.{name}.min_version`"),
             ));
         }
-        Ok(VerifiedModule { contents, manifest, pinned: rule.pins.is_some() })
+        Ok(VerifiedModule { contents, manifest, pinned: rule.pins.is_some(), artifact: None })
     }
 
-    fn check_not_revoked(&self, digest: Digest) -> Result<(), Refusal> {
+    pub(crate) fn threshold_for(&self, module: &str) -> usize {
+        self.rules.get(module).and_then(|rule| rule.threshold).unwrap_or(self.modules.threshold)
+    }
+
+    pub(crate) fn check_not_revoked(&self, digest: Digest) -> Result<(), Refusal> {
         if self.revoked_digests.contains(&digest) {
             return Err(Cause::RevokedDigest.because(
                 format!("its digest, {digest}, is revoked"),
@@ -254,12 +246,8 @@ impl Tally<'_> {
 }
 
 /// Contents whose signers have yet to be filled in.
-pub(crate) fn unsigned(
-    bytes: Cow<'static, [u8]>,
-    digest: Digest,
-    files: Vec<PathBuf>,
-) -> VerifiedDocument {
-    VerifiedDocument { bytes, digest, signers: Vec::new(), files }
+pub(crate) fn unsigned(bytes: Cow<'static, [u8]>, digest: Digest) -> VerifiedDocument {
+    VerifiedDocument { bytes, digest, signers: Vec::new() }
 }
 
 pub(crate) fn no_bundle(file: &Path) -> Refusal {
@@ -269,7 +257,7 @@ pub(crate) fn no_bundle(file: &Path) -> Refusal {
     )
 }
 
-fn revoked_key(fingerprint: Digest) -> Refusal {
+pub(crate) fn revoked_key(fingerprint: Digest) -> Refusal {
     Cause::RevokedKey.because(
         format!("signed by the key {fingerprint}, which is revoked"),
         "review it, and sign it with a key that is not in `trust.revoked_keys`",

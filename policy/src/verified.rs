@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::path::PathBuf;
 
 use crate::{Digest, Manifest};
 
@@ -12,7 +11,6 @@ pub struct VerifiedDocument {
     pub(crate) bytes: Cow<'static, [u8]>,
     pub(crate) digest: Digest,
     pub(crate) signers: Vec<String>,
-    pub(crate) files: Vec<PathBuf>,
 }
 
 impl VerifiedDocument {
@@ -30,11 +28,6 @@ impl VerifiedDocument {
     pub fn signers(&self) -> &[String] {
         &self.signers
     }
-
-    /// The file and its bundles.
-    pub fn files(&self) -> &[PathBuf] {
-        &self.files
-    }
 }
 
 impl fmt::Debug for VerifiedDocument {
@@ -50,6 +43,8 @@ pub struct VerifiedModule {
     pub(crate) manifest: Manifest,
     /// The policy names this very digest, which allows a rollback to it.
     pub(crate) pinned: bool,
+    /// The digest of its manifest in a registry.
+    pub(crate) artifact: Option<Digest>,
 }
 
 impl VerifiedModule {
@@ -69,10 +64,5 @@ impl VerifiedModule {
     /// Those whose signatures counted. A built-in module has none.
     pub fn signers(&self) -> &[String] {
         self.contents.signers()
-    }
-
-    /// The module's file and its bundles. A built-in module, or one from a registry, has none.
-    pub fn files(&self) -> &[PathBuf] {
-        self.contents.files()
     }
 }

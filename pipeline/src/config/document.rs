@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use saphyr::{LoadableYamlNode, MarkedYaml, Scalar, YamlData};
 use sealpipe_core::OptionError;
+use sealpipe_policy::Digest;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
@@ -18,6 +19,8 @@ pub struct Document {
     pub(crate) tree: Value,
     /// Where relative paths start.
     pub(crate) base_dir: PathBuf,
+    /// Of the file's bytes.
+    pub(crate) digest: Digest,
     name: String,
     /// By dotted key, with list items as `key[0]`.
     lines: HashMap<String, usize>,
@@ -36,7 +39,7 @@ impl Document {
 
     /// The path's extension gives the format, and its folder is where relative paths start.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
-        let mut document = Self::empty(path);
+        let mut document = Self { digest: Digest::of(bytes), ..Self::empty(path) };
         if bytes.len() as u64 > MAX_BYTES {
             return Err(document.refuse(
                 None,
@@ -86,6 +89,7 @@ impl Document {
         Self {
             tree: Value::Null,
             base_dir,
+            digest: Digest([0; 32]),
             name: path.display().to_string(),
             lines: HashMap::new(),
         }

@@ -4,14 +4,15 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use sealpipe_core::{KeyStore, durable};
-use sealpipe_policy::VersionHistory;
+use sealpipe_core::{KeyStore, RejectKeys, RejectSealer, durable};
 use tempfile::TempDir;
 
-use crate::Plan;
+use crate::audit::Audit;
+use crate::{Config, Plan};
 
 pub struct DataDir {
     pub path: PathBuf,
+    pub audit: Audit,
     _lock: Option<File>,
     _scratch: Option<TempDir>,
 }
@@ -21,12 +22,21 @@ impl DataDir {
     pub fn claim(plan: &Plan) -> anyhow::Result<Self> {
         if matches!(plan.key_store, KeyStore::Ephemeral) {
             let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
-            return Ok(Self { path: scratch.path().into(), _lock: None, _scratch: Some(scratch) });
+            return Ok(Self {
+                path: scratch.path().into(),
+                audit: Audit::default(),
+                _lock: None,
+                _scratch: Some(scratch),
+            });
         }
         let path = plan.config.data_dir();
         let lock = lock(path)?;
-        VersionHistory::new(path).record(plan.modules().map(|(_, module)| module))?;
-        Ok(Self { path: path.into(), _lock: Some(lock), _scratch: None })
+        Ok(Self {
+            path: path.into(),
+            audit: Audit::in_data_dir(path),
+            _lock: Some(lock),
+            _scratch: None,
+        })
     }
 }
 
@@ -43,4 +53,22 @@ fn lock(data_dir: &Path) -> anyhow::Result<File> {
             Err(cause).context(format!("cannot lock {}", data_dir.display()))
         }
     }
+}
+
+pub fn reject_sealer(
+    config: &Config,
+    key_store: &KeyStore,
+    data_dir: &Path,
+) -> anyhow::Result<RejectSealer> {
+    let settings = &config.settings.rejects;
+    let recipients = match &settings.recipients {
+        Some(recipients) => recipients.clone(),
+        None => vec![key_store.recipient("rejects")?],
+    };
+    let keys = RejectKeys {
+        digest: key_store.hmac_key("rejects")?,
+        recipients,
+        break_glass: settings.break_glass_recipients.clone(),
+    };
+    Ok(RejectSealer::new(keys, data_dir.join("rejected").join("oversized")))
 }

@@ -19,13 +19,14 @@ use sealpipe_core::{
     Ack, Batch, Context, Events, Outage, Outcome, Outputs, Progress, Stalled, durable, now_millis,
     queue,
 };
-use sealpipe_host::{Session, WasmTransform};
+use sealpipe_host::Session;
 use sealpipe_json::{Indexer, MAX_DOCUMENT_BYTES};
 use sealpipe_state::{Embedded, Owner, State, Undelivered};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::deployment::Loaded;
 use crate::topology::FINDINGS;
 
 const HOUSEKEEPING_EVERY: Duration = Duration::from_millis(250);
@@ -36,23 +37,23 @@ const MAX_BATCHES_PER_COMMIT: usize = 8;
 
 pub struct Detector {
     /// Read anew for each group of batches, so that a swap takes effect between two commits.
-    pub module: watch::Receiver<Arc<WasmTransform>>,
-    pub owner: Owner,
+    pub module: watch::Receiver<Arc<Loaded>>,
     pub max_state_bytes: u64,
     /// Of each source upstream.
     pub progress: watch::Receiver<Vec<Progress>>,
 }
 
 impl Detector {
-    pub async fn run(self, input: queue::Receiver, context: Context) -> anyhow::Result<()> {
+    pub async fn run(
+        self,
+        session: Session,
+        input: queue::Receiver,
+        context: Context,
+    ) -> anyhow::Result<()> {
         let runtime = Handle::current();
         tokio::task::spawn_blocking(move || {
-            let (name, state_dir) = (&context.name, &context.state_dir);
-            let session = self
-                .open(state_dir)
-                .with_context(|| format!("cannot open the state in {}", state_dir.display()))?;
             let running = Running {
-                findings_id: format!("{name}.{FINDINGS}"),
+                findings_id: format!("{}.{FINDINGS}", context.name),
                 state_bytes: context.metrics.gauge(metrics::STATE_BYTES),
                 outage: Outage::new(&context.metrics, LONGEST_PAUSE),
                 detector: self,
@@ -68,15 +69,16 @@ impl Detector {
     }
 
     fn open(&self, dir: &Path) -> anyhow::Result<Session> {
-        durable::create_dir(dir)?;
-        let state = State::open(
-            Box::new(Embedded::open(&dir.join("state"))?),
-            self.owner.clone(),
-            self.max_state_bytes,
-            now_millis(),
-        )?;
-        Ok(Session { state: Some(state), reply_awaited: false })
+        let owner = self.module.borrow().owner().expect("a swap keeps the state version");
+        open_state(dir, owner, self.max_state_bytes)
     }
+}
+
+pub fn open_state(dir: &Path, owner: Owner, max_bytes: u64) -> anyhow::Result<Session> {
+    durable::create_dir(dir)?;
+    let store = Box::new(Embedded::open(&dir.join("state"))?);
+    let state = State::open(store, owner, max_bytes, now_millis())?;
+    Ok(Session { state: Some(state), reply_awaited: false })
 }
 
 struct Running {
@@ -112,8 +114,10 @@ impl Running {
             let mut failure = Err(cause);
             while let Err(cause) = failure {
                 let pause = tokio::time::sleep(self.outage.failed(&cause));
-                if self.context.stop.run_until_cancelled(pause).await.is_none() {
-                    return Ok(());
+                tokio::select! {
+                    () = self.context.stop.cancelled() => return Ok(()),
+                    Ok(()) = self.detector.module.changed() => {}
+                    () = pause => {}
                 }
                 failure = self
                     .detector
@@ -147,13 +151,14 @@ impl Running {
     }
 
     async fn process(&mut self, first: Batch) -> anyhow::Result<()> {
-        let module = self.detector.module.borrow().clone();
+        let Some(module) = self.unsuspended_module().await else { return Ok(()) };
         let mut next = Some(first);
         while let Some(Batch { events, ack }) = next {
             self.session.reply_awaited =
                 ack.reply().is_some_and(|reply| reply.awaits(&self.findings_id));
-            let outputs = module.process(&events, &mut self.session)?;
-            self.stage(outputs, ack)?;
+            let outputs = module.transform.process(&events, &mut self.session)?;
+            let provenance = module.extend(ack.provenance().map(Arc::as_ref));
+            self.stage(outputs, ack.with_provenance(Some(provenance)))?;
             next = (self.staged.len() < MAX_BATCHES_PER_COMMIT)
                 .then(|| self.input.try_recv())
                 .flatten();
@@ -161,6 +166,16 @@ impl Running {
         self.commit().await?;
         self.outage.recovered();
         Ok(())
+    }
+
+    /// Waits out a suspension, which only a reload ends. `None` if the pipeline stops first.
+    async fn unsuspended_module(&mut self) -> Option<Arc<Loaded>> {
+        loop {
+            let module = self.detector.module.borrow_and_update().clone();
+            let Err(suspension) = module.usable() else { return Some(module) };
+            self.outage.failed(suspension);
+            self.context.stop.run_until_cancelled(self.detector.module.changed()).await?.ok()?;
+        }
     }
 
     /// True if there is more to do at once.
@@ -175,11 +190,12 @@ impl Running {
 
     /// How many the module failed on, or `None` if none was due.
     fn fire_timers(&mut self, progress: Option<u64>) -> anyhow::Result<Option<usize>> {
+        let module = self.detector.module.borrow().clone();
+        let Ok(transform) = module.usable() else { return Ok(None) };
         let Some(timers) = self.state().take_due_timers(progress)? else { return Ok(None) };
         let timers: Vec<_> = timers.iter().map(Vec::as_slice).collect();
-        let module = self.detector.module.borrow().clone();
         self.session.reply_awaited = false;
-        let (outputs, failed) = module.fire(&timers, &mut self.session)?;
+        let (outputs, failed) = transform.fire(&timers, &mut self.session)?;
         if !failed.is_empty() {
             tracing::error!(
                 component = self.context.name,
@@ -188,7 +204,7 @@ impl Running {
             );
         }
         failed.iter().for_each(|timer| self.state().set_timer(timer, now_millis(), TIMER_RETRY));
-        self.stage(outputs, Ack::new().0)?;
+        self.stage(outputs, Ack::new().0.with_provenance(Some(module.extend(None))))?;
         Ok(Some(failed.len()))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! - At most two jobs a core are under way, so a full queue soon holds the component back.
 //! - A job's `Ack` is settled only after each of its deliveries has taken a part of it.
+//! - A stalled pass is made again as soon as a reload brings a new router.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,19 +10,19 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::{FutureExt, StreamExt, stream};
-use sealpipe_core::{Job, Outage, Outputs};
+use sealpipe_core::{Ack, Job, Outage, Outputs};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::router::{Routed, Router, Stall};
 use super::workers::Workers;
 
 const LONGEST_STALL_PAUSE: Duration = Duration::from_secs(30);
 
-/// A stall hands the outputs back, for another try.
-type Pass = Result<Routed, (Stall, Outputs)>;
+/// A stall hands the outputs back for another try, with the router that it happened under.
+type Pass = Result<(Routed, TaskTrackerToken), (Stall, Outputs, Arc<Router>)>;
 
-#[derive(Clone)]
 pub struct Pump {
     pub router: watch::Receiver<Arc<Router>>,
     pub workers: Arc<Workers>,
@@ -38,11 +39,14 @@ impl Pump {
         mut jobs: mpsc::Receiver<Job>,
     ) -> anyhow::Result<()> {
         let passes = stream::poll_fn(|context| jobs.poll_recv(context))
-            .map(|Job { work, ack }| self.pass(&component, work).map(|pass| (pass, ack)))
+            .map(|Job { work, ack }| self.pass(&component, &ack, work).map(|pass| (pass, ack)))
             .buffered(2 * self.workers.count);
         let mut passes = pin!(passes);
         while let Some((pass, ack)) = passes.next().await {
-            let Some(routed) = self.outlast_stalls(&component, pass).await? else { break };
+            let Some((routed, _under_way)) = self.outlast_stalls(&component, &ack, pass).await?
+            else {
+                break;
+            };
             routed.deliver(ack).await;
         }
         Ok(())
@@ -51,12 +55,18 @@ impl Pump {
     fn pass(
         &self,
         component: &Arc<str>,
+        ack: &Ack,
         work: impl FnOnce() -> Outputs + Send + 'static,
     ) -> oneshot::Receiver<Pass> {
-        let (router, component) = (self.router.borrow().clone(), component.clone());
+        let current = self.router.borrow();
+        let (router, under_way) = (current.clone(), current.begin_pass());
+        let (component, provenance) = (component.clone(), ack.provenance().cloned());
         self.workers.run(move || {
             let outputs = work();
-            router.route(&component, &outputs).map_err(|stall| (stall, outputs))
+            match router.route(&component, provenance, &outputs) {
+                Ok(routed) => Ok((routed, under_way)),
+                Err(stall) => Err((stall, outputs, router)),
+            }
         })
     }
 
@@ -64,24 +74,30 @@ impl Pump {
     async fn outlast_stalls(
         &self,
         component: &Arc<str>,
+        ack: &Ack,
         mut pass: Result<Pass, oneshot::error::RecvError>,
-    ) -> anyhow::Result<Option<Routed>> {
+    ) -> anyhow::Result<Option<(Routed, TaskTrackerToken)>> {
         let mut outage = None;
         loop {
-            let (stall, outputs) = match pass.context("a worker panicked")? {
+            let (stall, outputs, stalled) = match pass.context("a worker panicked")? {
                 Ok(routed) => return Ok(Some(routed)),
                 Err(stalled) => stalled,
             };
             if self.once {
                 bail!("\"{}\": {}", stall.transform.component(), stall.cause);
             }
-            let pause = outage
-                .get_or_insert_with(|| Outage::new(&stall.transform, LONGEST_STALL_PAUSE))
-                .failed(&stall.cause);
-            if self.stop.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
-                return Ok(None);
+            let mut router = self.router.clone();
+            if Arc::ptr_eq(&router.borrow_and_update(), &stalled) {
+                let pause = outage
+                    .get_or_insert_with(|| Outage::new(&stall.transform, LONGEST_STALL_PAUSE))
+                    .failed(&stall.cause);
+                tokio::select! {
+                    () = self.stop.cancelled() => return Ok(None),
+                    Ok(()) = router.changed() => {}
+                    () = tokio::time::sleep(pause) => {}
+                }
             }
-            pass = self.pass(component, || outputs).await;
+            pass = self.pass(component, ack, || outputs).await;
         }
     }
 }

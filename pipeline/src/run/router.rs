@@ -8,26 +8,32 @@ use std::sync::Arc;
 
 use sealpipe_core::metrics::{self, Counter, Metrics};
 use sealpipe_core::{
-    Ack, Batch, Events, Outcome, Outputs, Records, RejectSealer, Stalled, Transform, queue,
+    Ack, Batch, Events, Outcome, Outputs, Provenance, Records, RejectSealer, Revision, Stalled,
+    Transform, queue,
 };
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::topology::{CONTENT_FREE, DROPPED, Kind, MAIN, Topology};
+use super::deployment::{Deployment, Loaded};
+use crate::topology::{CONTENT_FREE, DROPPED, Kind, MAIN};
 
 /// What a node does with the events that it reads.
 pub enum Inlet {
     None,
-    Transform(Arc<dyn Transform>),
+    Transform(Arc<Loaded>),
     Queue(queue::Sender),
 }
 
 pub struct Router {
     nodes: Vec<Node>,
     sealer: Arc<RejectSealer>,
+    revision: Arc<Revision>,
+    passes: TaskTracker,
 }
 
 struct Node {
     name: String,
-    is_source: bool,
+    kind: Kind,
     inlet: Inlet,
     metrics: Metrics,
     received: Counter,
@@ -38,7 +44,7 @@ struct Node {
 /// What a pass would put in queues and add to counters.
 #[derive(Default)]
 pub struct Routed {
-    deliveries: Vec<(queue::Sender, Arc<Events>)>,
+    deliveries: Vec<(queue::Sender, Arc<Events>, Arc<Provenance>)>,
     counts: Vec<(Counter, usize)>,
     /// What a caller may be answered with.
     records: Vec<Records>,
@@ -51,8 +57,8 @@ impl Routed {
         if let Some(reply) = ack.reply() {
             reply.add(self.records);
         }
-        for (queue, events) in self.deliveries {
-            queue.send(Batch { events, ack: ack.split() }).await;
+        for (queue, events, provenance) in self.deliveries {
+            queue.send(Batch { events, ack: ack.split().with_provenance(Some(provenance)) }).await;
         }
         ack.settle(Outcome::Delivered);
     }
@@ -64,23 +70,12 @@ pub struct Stall {
 }
 
 impl Router {
-    pub fn new(
-        topology: &Topology,
-        inlets: Vec<Inlet>,
-        metrics: &Metrics,
-        sealer: Arc<RejectSealer>,
-    ) -> Self {
+    pub fn new(deployment: &Deployment, inlets: Vec<Inlet>, metrics: &Metrics) -> Self {
+        let Deployment { topology, sealer, revision, .. } = deployment;
         let node = |(spec, inlet): (&crate::topology::Node, Inlet)| {
             let (name, metrics) = (spec.name.clone(), metrics.of(&spec.name));
             let received = metrics.counter(metrics::RECEIVED_EVENTS);
-            Node {
-                name,
-                is_source: spec.kind == Kind::Source,
-                inlet,
-                metrics,
-                received,
-                readers: HashMap::new(),
-            }
+            Node { name, kind: spec.kind, inlet, metrics, received, readers: HashMap::new() }
         };
         let mut nodes: Vec<_> = topology.nodes.iter().zip(inlets).map(node).collect();
         for (reader, ports) in topology.reads.iter().enumerate() {
@@ -88,29 +83,60 @@ impl Router {
                 nodes[port.node].readers.entry(port.output.clone()).or_default().push(reader);
             }
         }
-        Self { nodes, sealer }
+        Self {
+            nodes,
+            sealer: sealer.clone(),
+            revision: revision.clone(),
+            passes: TaskTracker::new(),
+        }
     }
 
-    pub fn route(&self, from: &str, outputs: &Outputs) -> Result<Routed, Stall> {
+    /// Hold it until the pass has been delivered.
+    pub fn begin_pass(&self) -> TaskTrackerToken {
+        self.passes.token()
+    }
+
+    pub async fn idle(&self) {
+        self.passes.close();
+        self.passes.wait().await;
+    }
+
+    /// `before` is the provenance of what a detector or a sink made these outputs from.
+    pub fn route(
+        &self,
+        from: &str,
+        before: Option<Arc<Provenance>>,
+        outputs: &Outputs,
+    ) -> Result<Routed, Stall> {
         let node = self
             .nodes
             .iter()
             .find(|node| node.name == from)
             .expect("a running component is in the graph");
         let mut routed = Routed::default();
-        if node.is_source {
+        if matches!(node.kind, Kind::Source | Kind::Audit) {
             routed
                 .counts
                 .push((node.received.clone(), outputs.events.len() + outputs.rejects.len()));
         }
-        self.spread(node, outputs, &mut routed)?;
+        let provenance = before.unwrap_or_else(|| {
+            let (revision, is_unredacted) = (self.revision.clone(), node.kind == Kind::Source);
+            Arc::new(Provenance { revision, modules: Vec::new(), is_unredacted })
+        });
+        self.spread(node, outputs, &provenance, &mut routed)?;
         Ok(routed)
     }
 
-    fn spread(&self, node: &Node, outputs: &Outputs, routed: &mut Routed) -> Result<(), Stall> {
-        self.send(node, MAIN, &outputs.events, routed)?;
+    fn spread(
+        &self,
+        node: &Node,
+        outputs: &Outputs,
+        provenance: &Arc<Provenance>,
+        routed: &mut Routed,
+    ) -> Result<(), Stall> {
+        self.send(node, MAIN, &outputs.events, provenance.clone(), routed)?;
         for (output, events) in &outputs.named {
-            self.send(node, output, &Arc::new(events.clone()), routed)?;
+            self.send(node, output, &Arc::new(events.clone()), provenance.clone(), routed)?;
         }
         if !outputs.rejects.is_empty() {
             for run in outputs.rejects.chunk_by(|a, b| a.reason == b.reason) {
@@ -123,6 +149,7 @@ impl Router {
                 node,
                 DROPPED,
                 &Arc::new(self.sealer.seal(&node.name, &outputs.rejects)),
+                provenance.clone(),
                 routed,
             )?;
         }
@@ -134,6 +161,7 @@ impl Router {
         node: &Node,
         output: &str,
         events: &Arc<Events>,
+        mut provenance: Arc<Provenance>,
         routed: &mut Routed,
     ) -> Result<(), Stall> {
         if events.is_empty() {
@@ -144,6 +172,7 @@ impl Router {
             .push((node.metrics.counter_by(metrics::SENT_EVENTS, "output", output), events.len()));
         if CONTENT_FREE.contains(&output) {
             routed.records.push((format!("{}.{output}", node.name), events.clone()));
+            Arc::make_mut(&mut provenance).is_unredacted = false;
         }
         for reader in
             node.readers.get(output).into_iter().flatten().map(|&reader| &self.nodes[reader])
@@ -151,12 +180,15 @@ impl Router {
             routed.counts.push((reader.received.clone(), events.len()));
             match &reader.inlet {
                 Inlet::None => unreachable!("a source reads nothing"),
-                Inlet::Queue(queue) => routed.deliveries.push((queue.clone(), events.clone())),
-                Inlet::Transform(transform) => {
-                    let outputs = transform
-                        .apply(events)
+                Inlet::Queue(queue) => {
+                    routed.deliveries.push((queue.clone(), events.clone(), provenance.clone()))
+                }
+                Inlet::Transform(loaded) => {
+                    let outputs = loaded
+                        .usable()
+                        .and_then(|transform| transform.apply(events))
                         .map_err(|cause| Stall { transform: reader.metrics.clone(), cause })?;
-                    self.spread(reader, &outputs, routed)?;
+                    self.spread(reader, &outputs, &loaded.extend(Some(&provenance)), routed)?;
                 }
             }
         }

@@ -14,9 +14,13 @@ pub struct Workers {
     pub count: usize,
 }
 
+pub fn count() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
 impl Workers {
     pub fn start() -> io::Result<Self> {
-        let count = thread::available_parallelism().map_or(1, usize::from);
+        let count = count();
         let (tasks, waiting) = mpsc::channel::<Task>();
         let waiting = Arc::new(Mutex::new(waiting));
         for _ in 0..count {

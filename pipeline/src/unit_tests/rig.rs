@@ -56,7 +56,7 @@ impl Rig {
             let Node { name, kind, .. } = &rig.plan.topology.nodes[node];
             let name = name.clone();
             match kind {
-                Kind::Source => rig.plan.parts[node] = rig.feed(name),
+                Kind::Source | Kind::Audit => rig.plan.parts[node] = rig.feed(name),
                 Kind::Transform(_) => {
                     let feed = rig.feed(name);
                     let port = Port { node: rig.add(Kind::Source, [], feed), output: MAIN.into() };

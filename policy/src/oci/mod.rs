@@ -115,8 +115,12 @@ impl Trust {
                 "not signed: the registry has no cosign signature for it",
                 "publish it with `sealpipe module push`, or sign it with `cosign sign`",
             )
-        })?;
+        });
+        let tally = tally.map_err(|refusal| refusal.of(subject.digest))?;
         let layer = Image::parse(subject.bytes)?.module_layer()?;
-        self.admit(unsigned(fetch(&layer)?.into(), layer.digest, Vec::new()), Some(tally))
+        let module = self
+            .admit(unsigned(fetch(&layer)?.into(), layer.digest), Some(tally))
+            .map_err(|refusal| refusal.of(layer.digest))?;
+        Ok(VerifiedModule { artifact: Some(subject.digest), ..module })
     }
 }

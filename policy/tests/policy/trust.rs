@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::{Folder, module, outcome};
 
 #[test]
-fn a_verified_module_carries_its_bytes_digest_signers_and_files() {
+fn a_verified_module_carries_its_bytes_digest_and_signers() {
     let folder = Folder::new();
     let key = folder.key("a");
     let wasm = module("geo", "1.0.0", "");
@@ -15,8 +15,6 @@ fn a_verified_module_carries_its_bytes_digest_signers_and_files() {
     let verified = trust.load_module(&path).unwrap();
     assert_eq!((verified.bytes(), verified.digest()), (&wasm[..], Digest::of(&wasm).0));
     assert_eq!(verified.signers(), [key.public_key().fingerprint().to_string()]);
-    assert_eq!(verified.files(), [path, folder.path("m.wasm.sigstore.json")]);
-    assert_eq!(trust.files(), [folder.path("a.pub")]);
 }
 
 #[test]
