@@ -4,7 +4,7 @@
 //! - The HMAC covers the module's digest and the engine's settings, so entries cannot be swapped.
 //! - The key is kept apart from the cache, and is used only if nobody else could have read or written it.
 
-use std::fs;
+use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -48,6 +48,12 @@ impl Cache {
         std::mem::take(&mut self.refused.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// Until the file is dropped, no other process compiles. So many that start together compile once.
+    pub fn take_turn(&self) -> Option<File> {
+        durable::create_dir(&self.dir).ok()?;
+        File::open(&self.dir).ok().filter(|dir| dir.lock().is_ok())
+    }
+
     pub fn load(&self, engine: &Engine, module: &VerifiedModule) -> Option<Component> {
         let name = entry_name(engine, module);
         let path = self.dir.join(&name);
@@ -60,6 +66,7 @@ impl Cache {
                 "refused the cached code in {}: it fails authentication; compiling afresh",
                 path.display()
             );
+            let _ = fs::remove_file(path); // Storing the new code reports any trouble with the folder.
             self.refused.lock().unwrap_or_else(PoisonError::into_inner).push(module.digest());
             return None;
         };

@@ -43,9 +43,12 @@ impl Runtime {
     }
 
     pub(crate) fn compile(&self, module: &VerifiedModule) -> wasmtime::Result<Component> {
-        if let Some(component) =
-            self.cache.as_ref().and_then(|cache| cache.load(&self.engine, module))
-        {
+        let cached = || self.cache.as_ref()?.load(&self.engine, module);
+        if let Some(component) = cached() {
+            return Ok(component);
+        }
+        let _turn = self.cache.as_ref().and_then(Cache::take_turn);
+        if let Some(component) = cached() {
             return Ok(component);
         }
         tracing::debug!(module = module.manifest().name, "compiling");

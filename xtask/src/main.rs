@@ -3,7 +3,7 @@
 mod modules;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
@@ -18,6 +18,11 @@ enum Task {
         /// Only these modules
         names: Vec<String>,
     },
+    /// Time a release build of the whole pipeline
+    Bench {
+        /// Only these benchmarks
+        names: Vec<OsString>,
+    },
     /// Run a folder of conformance vectors through the real modules
     Conformance {
         dir: OsString,
@@ -29,15 +34,24 @@ enum Task {
 fn main() -> anyhow::Result<ExitCode> {
     let passed = match Task::parse() {
         Task::Modules { check, names } => modules::rebuild(&names, check)?,
+        Task::Bench { names } => {
+            let sealpipe =
+                [OsString::from("--sealpipe"), target_dir().join("release/sealpipe").into()];
+            cargo(&["build", "--release", "--package=sealpipe"], [])?
+                && cargo(
+                    &["run", "--release", "--package=sealpipe-bench", "--"],
+                    sealpipe.into_iter().chain(names),
+                )?
+        }
         // A crate of its own, so that rebuilding modules needs no wasmtime.
         Task::Conformance { dir, names } => {
-            run_package("sealpipe-conformance", [dir].into_iter().chain(names))?
+            cargo(&["run", "--package=sealpipe-conformance", "--"], [dir].into_iter().chain(names))?
         }
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn run_package(package: &str, arguments: impl Iterator<Item = OsString>) -> anyhow::Result<bool> {
+fn cargo(command: &[&str], arguments: impl IntoIterator<Item = OsString>) -> anyhow::Result<bool> {
     let mut cargo = Command::new(env!("CARGO"));
     // Some build scripts watch these, and would run again if they saw the outer cargo's values.
     for (name, _) in std::env::vars()
@@ -45,10 +59,12 @@ fn run_package(package: &str, arguments: impl Iterator<Item = OsString>) -> anyh
     {
         cargo.env_remove(name);
     }
-    cargo
-        .args(["run", "--quiet", "--package", package, "--manifest-path"])
-        .arg(workspace().join("Cargo.toml"));
-    Ok(cargo.arg("--").args(arguments).status()?.success())
+    cargo.args([command[0], "--quiet", "--manifest-path"]).arg(workspace().join("Cargo.toml"));
+    Ok(cargo.args(&command[1..]).args(arguments).status()?.success())
+}
+
+fn target_dir() -> PathBuf {
+    std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| workspace().join("target"), PathBuf::from)
 }
 
 fn workspace() -> &'static Path {

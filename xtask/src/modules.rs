@@ -4,14 +4,14 @@
 //! a plain `cargo test`, with no Wasm toolchain, notice a stale module.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use sealpipe_builder::Toolchain;
 use sha2::{Digest, Sha256};
 
-use crate::workspace;
+use crate::{target_dir, workspace};
 
 /// Folders of module crates, and where their components go.
 const GROUPS: [(&str, &str); 2] = [("transforms", "modules"), ("tests/fixtures", "tests/fixtures")];
@@ -30,12 +30,10 @@ pub fn rebuild(names: &[String], check: bool) -> anyhow::Result<bool> {
         ensure!(modules.iter().any(|module| module.name == *name), "no module is named `{name}`");
     }
     let toolchain = Toolchain::find()?;
-    let target_dir =
-        env::var_os("CARGO_TARGET_DIR").map_or_else(|| workspace().join("target"), PathBuf::from);
     let mut all_current = true;
     for module in modules.iter().filter(|module| names.is_empty() || names.contains(&module.name)) {
         let wasm =
-            sealpipe_builder::build(&toolchain, &module.crate_dir, &target_dir.join("modules"))?;
+            sealpipe_builder::build(&toolchain, &module.crate_dir, &target_dir().join("modules"))?;
         let summary = format!(
             "{} ({} bytes, sha256:{})",
             module.name,

@@ -1,10 +1,13 @@
 //! `cargo xtask conformance DIR [NAME…]`: each line of `DIR/NAME.ndjson` is one case.
 
+mod canary;
 mod case;
 mod event_schema;
 mod harness;
 #[cfg(test)]
 mod json_schema;
+mod stream;
+mod turn_chain;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,7 +21,11 @@ use crate::harness::Harness;
 /// An error means that the case failed.
 type Runner = fn(&Harness, &Case) -> anyhow::Result<()>;
 
-const RUNNERS: &[(&str, Runner)] = &[("event_schema", event_schema::run)];
+const RUNNERS: &[(&str, Runner)] = &[
+    ("canary", canary::run),
+    ("turn_chain", turn_chain::run),
+    ("event_schema", event_schema::run),
+];
 
 fn main() -> anyhow::Result<ExitCode> {
     let mut arguments = env::args().skip(1);

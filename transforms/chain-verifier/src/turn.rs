@@ -11,7 +11,7 @@ use sealpipe_evidence::registry::Purpose;
 use sealpipe_evidence::turn::{Role, TurnVersion};
 use sealpipe_sdk::Event;
 use sealpipe_sdk::json::{Kind, Value};
-use serde::de::value::{BytesDeserializer, Error};
+use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
 use crate::reason::Reason;
@@ -130,7 +130,7 @@ impl Turn {
             index: index.and_then(Value::as_number),
             previous: digest(previous),
             role: role.and_then(|role| {
-                Role::deserialize(BytesDeserializer::<Error>::new(&role.decoded())).ok()
+                Role::deserialize(StrDeserializer::<Error>::new(&role.as_str()?)).ok()
             }),
             signer: Some(keys.verify(payload, signature)),
             issued_at: issued_at

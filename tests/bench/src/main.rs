@@ -1,0 +1,37 @@
+//! `cargo xtask bench`: times the real binary on generated input, and checks what it gave.
+
+mod detectors;
+mod measure;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Arguments {
+    /// The binary to time
+    #[arg(long)]
+    sealpipe: PathBuf,
+    /// Only these; by default, all
+    benchmarks: Vec<Benchmark>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// CPU for each turn, against one native Ed25519 verification
+    Turns,
+    /// Peak memory with a million open conversations
+    Conversations,
+}
+
+fn main() -> anyhow::Result<()> {
+    let Arguments { sealpipe, benchmarks } = Arguments::parse();
+    let sealpipe = sealpipe.canonicalize()?;
+    for benchmark in if benchmarks.is_empty() { Benchmark::value_variants() } else { &benchmarks } {
+        match benchmark {
+            Benchmark::Turns => detectors::turns(&sealpipe)?,
+            Benchmark::Conversations => detectors::conversations(&sealpipe)?,
+        }
+    }
+    Ok(())
+}
