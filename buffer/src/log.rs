@@ -162,6 +162,11 @@ impl Log {
         self.saved != self.ledger()
     }
 
+    /// What a crash now would send again.
+    pub fn unsaved_bytes(&self) -> u64 {
+        self.delivered.saturating_sub(self.saved.delivered)
+    }
+
     pub fn save(&mut self) -> io::Result<()> {
         if self.needs_save() {
             self.ledger().save(&*self.disk, &self.dir.join(LEDGER))?;

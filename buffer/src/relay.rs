@@ -15,7 +15,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{BUFFER_BYTES, BUFFER_MAX_BYTES, Cipher, Item, Spool};
 
+/// These bound what a crash repeats.
 const SAVE_EVERY: Duration = Duration::from_millis(100);
+const SAVE_EVERY_BYTES: u64 = 8 << 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Buffered {
@@ -76,14 +78,20 @@ impl Buffered {
 struct Step {
     outage: Outage,
     not_before: Instant,
+    is_failing: bool,
 }
 
 impl Step {
     fn new(context: &Context) -> Self {
-        Self { outage: Outage::new(&context.metrics, LONGEST_PAUSE), not_before: Instant::now() }
+        Self {
+            outage: Outage::new(&context.metrics, LONGEST_PAUSE),
+            not_before: Instant::now(),
+            is_failing: false,
+        }
     }
 
     fn note<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
+        self.is_failing = result.is_err();
         match &result {
             Ok(_) => self.outage.recovered(),
             Err(error) => self.not_before = Instant::now() + self.outage.failed(error),
@@ -119,10 +127,13 @@ impl Relay {
             if !is_open && (is_stopping || spool.backlog() == 0) {
                 return;
             }
-            if is_stopping && (is_full || writing.not_before > Instant::now()) {
+            if is_stopping && (is_full || writing.is_failing) {
                 group.clear(); // Their sources send them again in the next run.
             }
             let (can_hand_out, needs_save) = (spool.can_hand_out(), spool.needs_save());
+            if spool.unsaved_bytes() >= SAVE_EVERY_BYTES && !saving.is_failing {
+                saving.not_before = Instant::now();
+            }
             tokio::select! {
                 biased;
                 Some(outcome) = spool.settle() => {

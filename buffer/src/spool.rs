@@ -157,6 +157,10 @@ impl Spool {
         self.log.needs_save()
     }
 
+    pub fn unsaved_bytes(&self) -> u64 {
+        self.log.unsaved_bytes()
+    }
+
     /// Deletes what has been delivered, and records how far that is.
     pub fn save(&mut self) -> io::Result<()> {
         self.log.reclaim(false)?;

@@ -7,6 +7,7 @@ pub mod checkpoint;
 mod content;
 mod cursor;
 mod finder;
+mod saver;
 mod tail;
 #[cfg(test)]
 mod tests;

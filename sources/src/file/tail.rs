@@ -1,7 +1,6 @@
 //! The file source's loop: scan, read, send, and save what was delivered.
 //!
-//! - The checkpoint is saved from once to ten times a second while it changes, never per batch.
-//! - The more files there are, the rarer the polls: they take about a thousandth of the time.
+//! The more files there are, the rarer the polls: they take about a thousandth of the time.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,12 +15,12 @@ use tokio::time::{Instant, sleep_until};
 use super::checkpoint::{Checkpoint, Store};
 use super::cursor::Tools;
 use super::finder::Finder;
+use super::saver::Saver;
 use super::tracker::{Outgoing, Token, Tracker};
 use super::watch::{Changes, Watch};
 use super::{FileSource, ReadFrom};
 use crate::decode::InFlight;
 
-const SAVE_EVERY: Duration = Duration::from_millis(100);
 const POLL_EVERY: Duration = Duration::from_secs(1);
 const POLL_UNWATCHED_EVERY: Duration = Duration::from_millis(250);
 const POLL_AT_LEAST_EVERY: Duration = Duration::from_secs(30);
@@ -35,8 +34,7 @@ struct Tail {
     tracker: Tracker,
     in_flight: InFlight<Token>,
     watch: Watch,
-    store: Store,
-    save_outage: Outage,
+    saver: Saver,
     read_outage: Outage,
     /// Whether a read has failed since the last scan.
     is_failing: bool,
@@ -47,7 +45,6 @@ struct Tail {
     /// The earliest times for what is done only on demand.
     next_scan: Instant,
     next_look: Instant,
-    next_save: Instant,
 }
 
 pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
@@ -68,8 +65,7 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
         tracker: Tracker::new(tools, checkpoint, context.once, max_open as usize),
         in_flight: InFlight::new(source.decoder, &context),
         watch: Watch::default(),
-        store,
-        save_outage: Outage::new(&context.metrics, LONGEST_PAUSE),
+        saver: Saver::new(store, &context.metrics),
         read_outage: Outage::new(&context.metrics, LONGEST_PAUSE),
         is_failing: false,
         unread_bytes: context.metrics.gauge(metrics::UNREAD_BYTES),
@@ -77,7 +73,6 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
         next_poll: now,
         next_scan: now,
         next_look: now,
-        next_save: now,
         context,
     };
     let matched = tail.scan(skip_existing);
@@ -87,15 +82,13 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
         tracing::warn!(component = tail.context.name, "{problem}; waiting for one");
     }
     // From here on the files are found again after a crash, whatever they are renamed to.
-    tail.save();
+    tail.tracker.needs_save = true;
+    let _ = tail.save().await; // A failure is logged and retried.
     let result = tail.follow().await;
     while let Some(token) = tail.in_flight.drain().await {
         tail.tracker.delivered(token);
     }
-    if tail.tracker.needs_save {
-        tail.store.save(&tail.tracker.checkpoint())?;
-    }
-    result
+    result.and(tail.save().await)
 }
 
 impl Tail {
@@ -119,13 +112,16 @@ impl Tail {
                 }
             }
             let scan_at = if self.tracker.needs_scan { self.next_scan } else { self.next_poll };
-            let save_at = self.tracker.needs_save.then_some(self.next_save);
             let now = Instant::now();
+            let save_at = self
+                .saver
+                .due_at(self.tracker.unsaved_bytes, now)
+                .filter(|_| self.tracker.needs_save);
             if scan_at <= now {
                 self.scan(false);
                 continue;
             } else if save_at.is_some_and(|save_at| save_at <= now) {
-                self.save();
+                self.saver.start(self.tracker.take_checkpoint());
                 continue;
             }
             let look_at = (self.next_look > now).then_some(self.next_look);
@@ -137,6 +133,7 @@ impl Tail {
                         self.tracker.delivered(token);
                     }
                 }
+                Some(saved) = self.saver.finished() => self.tracker.needs_save |= saved.is_err(),
                 changes = self.watch.changes(), if look_at.is_none() => self.note(changes),
                 () = std::future::ready(()), if can_read => {
                     self.unread_bytes.add(self.tracker.read());
@@ -189,17 +186,17 @@ impl Tail {
         matched
     }
 
-    fn save(&mut self) {
-        let started = Instant::now();
-        let pause = match self.store.save(&self.tracker.checkpoint()) {
-            Ok(()) => {
-                self.tracker.needs_save = false;
-                self.save_outage.recovered();
-                (started.elapsed() * 50).clamp(SAVE_EVERY, LONGEST_PAUSE)
-            }
-            Err(error) => self.save_outage.failed(error),
-        };
-        self.next_save = Instant::now() + pause;
+    /// Saves now, and waits for it.
+    async fn save(&mut self) -> anyhow::Result<()> {
+        let has_failed = self.saver.finished().await.is_some_and(|saved| saved.is_err());
+        if has_failed || self.tracker.needs_save {
+            self.saver.start(self.tracker.take_checkpoint());
+        }
+        self.saver
+            .finished()
+            .await
+            .unwrap_or(Ok(()))
+            .inspect_err(|_| self.tracker.needs_save = true)
     }
 
     fn report_failures(&mut self) -> anyhow::Result<()> {

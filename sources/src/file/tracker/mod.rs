@@ -85,6 +85,7 @@ pub struct Tracker {
     pub failures: Vec<(PathBuf, io::Error)>,
     pub needs_scan: bool,
     pub needs_save: bool,
+    pub unsaved_bytes: u64,
 }
 
 impl Tracker {
@@ -105,6 +106,7 @@ impl Tracker {
             failures: Vec::new(),
             needs_scan: true,
             needs_save: false,
+            unsaved_bytes: 0,
         };
         for entry in checkpoint.files {
             // One file has two entries from its truncation until the report of it is delivered.
@@ -116,7 +118,8 @@ impl Tracker {
         tracker
     }
 
-    pub fn checkpoint(&self) -> Checkpoint {
+    pub fn take_checkpoint(&mut self) -> Checkpoint {
+        (self.needs_save, self.unsaved_bytes) = (false, 0);
         let files = self.files.values().map(|tracked| tracked.cursor.entry()).collect();
         Checkpoint { since: self.since, files }
     }
@@ -143,7 +146,11 @@ impl Tracker {
 
     pub fn delivered(&mut self, Token(serial, position): Token) {
         match position {
-            Some(position) => self.tracked(serial).cursor.delivered = position,
+            Some(position) => {
+                let before =
+                    std::mem::replace(&mut self.tracked(serial).cursor.delivered, position);
+                self.unsaved_bytes += position.mark.end.saturating_sub(before.mark.end);
+            }
             None => drop(self.files.remove(&serial)),
         }
         self.needs_save = true;
