@@ -16,7 +16,11 @@ fn decode(options: DecodeOptions, input: &[u8], step: usize) -> Decodings {
         pieces.extend(framer.frames().unwrap().into_iter().map(|frame| frame.piece));
     }
     pieces.extend(framer.finish().unwrap());
-    let origin = Arc::new(Origin { source: "app".into(), file: Some("a\".log".into()) });
+    let origin = Arc::new(Origin {
+        source: "app".into(),
+        file: Some("a\".log".into()),
+        ..Origin::default()
+    });
     let mut all = Decodings::default();
     for outputs in pieces.into_iter().map(|piece| piece.decode(&decoder, origin.clone())) {
         all.0.extend(lines(&outputs.events));
