@@ -1,129 +1,151 @@
-//! Finds keywords in lowered text, whether that is raw JSON or a decoded string.
+//! Finds keywords, in raw JSON or in a decoded string.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, Input, MatchKind, Span, packed};
-
+use crate::prefilter::Prefilter;
 use crate::{BadPattern, Pattern};
 
 const MAX_SPELLINGS: usize = 16;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Decoded,
+    /// As JSON may spell it with no needless escape.
+    Raw,
+}
+
 pub struct Keywords {
-    searcher: Searcher,
-    /// By literal. A literal also stands for its prefixes, since only the longest is reported.
-    triggers: Vec<Triggers>,
+    prefilter: Prefilter,
+    /// In order of their bytes.
+    literals: Vec<Literal>,
+    /// Where the literals with each first byte start, and last their number.
+    starts: Vec<usize>,
 }
 
-enum Searcher {
-    Vectorised(packed::Searcher),
-    /// For more literals than the vectorised searcher takes, or a CPU that it does not know.
-    Automaton(AhoCorasick),
-}
-
-/// The patterns that a literal calls for.
-#[derive(Default)]
-struct Triggers {
-    at_word_start: Vec<usize>,
-    inside_word: Vec<usize>,
+struct Literal {
+    /// Its first eight bytes under `mask`, for a quick refusal.
+    head: u64,
+    mask: u64,
+    folded: Vec<u8>,
+    /// The patterns that it calls for, and whether only at the start of a word.
+    users: Vec<(usize, bool)>,
 }
 
 impl Keywords {
-    pub fn new(patterns: &[Pattern]) -> Result<Self, BadPattern> {
+    pub fn new(patterns: &[Pattern], form: Form) -> Result<Self, BadPattern> {
         let mut users: BTreeMap<Vec<u8>, Vec<(usize, bool)>> = BTreeMap::new();
         for (index, pattern) in patterns.iter().enumerate() {
             for keyword in &pattern.keywords {
-                let spellings = spellings(&keyword.text)
-                    .map_err(|problem| BadPattern { pattern: index, problem })?;
+                let spellings = spellings(&keyword.text, form)
+                    .map_err(|problem| BadPattern { pattern: index, problem: problem.into() })?;
                 for spelling in spellings {
-                    users.entry(spelling).or_default().push((index, keyword.starts_word));
+                    let folded = spelling.bytes().map(fold).collect();
+                    users.entry(folded).or_default().push((index, keyword.starts_word));
                 }
             }
         }
-        let triggers = users.keys().map(|literal| {
-            let users =
-                || (1..=literal.len()).filter_map(|length| users.get(&literal[..length])).flatten();
-            Triggers {
-                at_word_start: users().map(|(pattern, _)| *pattern).collect(),
-                inside_word: users()
-                    .filter(|(_, starts_word)| !starts_word)
-                    .map(|(pattern, _)| *pattern)
-                    .collect(),
-            }
-        });
-        let vectorised = packed::Config::new()
-            .match_kind(packed::MatchKind::LeftmostLongest)
-            .heuristic_pattern_limits(false)
-            .builder()
-            .extend(users.keys())
-            .build();
-        let searcher = match vectorised {
-            Some(searcher) => Searcher::Vectorised(searcher),
-            None => AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostLongest)
-                .build(users.keys())
-                .map(Searcher::Automaton)
-                .map_err(|error| BadPattern { pattern: 0, problem: error.to_string() })?,
-        };
-        Ok(Self { searcher, triggers: triggers.collect() })
+        let prefilter = Prefilter::new(users.keys().map(Vec::as_slice));
+        let literals = Vec::from_iter(users.into_iter().map(Literal::new));
+        let start = |byte| literals.partition_point(|known| usize::from(known.folded[0]) < byte);
+        Ok(Self { prefilter, starts: (0..=256).map(start).collect(), literals })
     }
 
-    /// The next keyword at or after `from` that counts, and the patterns that it calls for.
-    pub fn next(&self, lowered: &[u8], mut from: usize) -> Option<(usize, &[usize])> {
-        loop {
-            let span = Span { start: from, end: lowered.len() };
-            let found = match &self.searcher {
-                Searcher::Vectorised(searcher) => searcher.find_in(lowered, span),
-                Searcher::Automaton(searcher) => searcher.find(Input::new(lowered).span(span)),
-            }?;
-            let triggers = &self.triggers[found.pattern().as_usize()];
-            let patterns = if ends_in_word(&lowered[..found.start()]) {
-                &triggers.inside_word
-            } else {
-                &triggers.at_word_start
-            };
-            if !patterns.is_empty() {
-                return Some((found.start(), patterns));
-            }
-            from = found.start() + 1;
+    /// Calls `visit` with the offset and pattern of each keyword that starts in `range`, in order.
+    /// It may return an offset to skip to.
+    pub fn each(
+        &self,
+        text: &[u8],
+        range: Range<usize>,
+        mut visit: impl FnMut(usize, usize) -> Option<usize>,
+    ) {
+        if self.literals.is_empty() {
+            return;
         }
+        self.prefilter.each(text, range, &mut |at| {
+            let (before, rest) = text.split_at(at);
+            let (first, head) = (usize::from(fold(rest[0])), first_word(rest));
+            for literal in &self.literals[self.starts[first]..self.starts[first + 1]] {
+                if head & literal.mask != literal.head || !literal.opens(rest) {
+                    continue;
+                }
+                for &(pattern, starts_word) in &literal.users {
+                    if !(starts_word && ends_in_word(before))
+                        && let Some(next) = visit(at, pattern)
+                    {
+                        return next;
+                    }
+                }
+            }
+            at + 1
+        });
     }
 }
 
-/// True only for a letter or digit that cannot be the tail of an escape, such as the `n` of `\n`.
+impl Literal {
+    fn new((folded, users): (Vec<u8>, Vec<(usize, bool)>)) -> Self {
+        let telling_bits = |byte: &u8| match byte {
+            b'a'..=b'z' => !0x20,
+            b'0' => 0xf0,
+            _ => 0xff,
+        };
+        let mask = first_word(&Vec::from_iter(folded.iter().map(telling_bits)));
+        Self { head: first_word(&folded) & mask, mask, folded, users }
+    }
+
+    fn opens(&self, text: &[u8]) -> bool {
+        text.len() >= self.folded.len() && self.folded.iter().zip(text).all(|(a, b)| *a == fold(*b))
+    }
+}
+
+#[inline]
+fn fold(byte: u8) -> u8 {
+    if byte.is_ascii_digit() { b'0' } else { byte.to_ascii_lowercase() }
+}
+
+#[inline]
+fn first_word(text: &[u8]) -> u64 {
+    let padded = || std::array::from_fn(|at| text.get(at).copied().unwrap_or(0));
+    u64::from_le_bytes(text.first_chunk().copied().unwrap_or_else(padded))
+}
+
+/// True for a letter or digit that is not the tail of `\n`, `\u00e9`, `%20`, `\x20` or a colour code.
 fn ends_in_word(before: &[u8]) -> bool {
+    let are_hex = |digits: &[&u8]| digits.iter().all(|digit| digit.is_ascii_hexdigit());
     match before {
-        [.., b'\\', _] | [.., b'\\', b'u', _, _, _, _] | [] => false,
+        [] | [.., b'\\', _] => false,
+        [.., b'\\', b'u', a, b, c, d] if are_hex(&[a, b, c, d]) => false,
+        [.., b'%', a, b] | [.., b'\\', b'x', a, b] if are_hex(&[a, b]) => false,
+        [.., b'[' | b';', b'0'..=b'9', b'm']
+        | [.., b'[' | b';', b'0'..=b'9', b'0'..=b'9', b'm'] => false,
         [.., last] => last.is_ascii_alphanumeric(),
     }
 }
 
-/// The keyword in lower case, decoded and in each way that undisguised JSON may spell it.
-fn spellings(keyword: &str) -> Result<Vec<Vec<u8>>, String> {
-    if keyword.len() < 2 {
-        return Err("a keyword needs at least two bytes".into());
+fn spellings(keyword: &str, form: Form) -> Result<Vec<String>, &'static str> {
+    if keyword.is_empty() {
+        return Err("a keyword is empty");
+    } else if form == Form::Decoded {
+        return Ok(vec![keyword.into()]);
     }
     let mut spellings = vec![String::new()];
-    for letter in keyword.to_ascii_lowercase().chars() {
-        let mut forms = vec![letter.to_string()];
-        if !(' '..='~').contains(&letter) {
-            forms.push(
-                letter
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}"))
-                    .collect(),
-            );
+    for letter in keyword.chars() {
+        let mut forms = Vec::new();
+        match "\"\\\x08\x0c\n\r\t".find(letter) {
+            Some(at) => forms.push(format!("\\{}", &"\"\\bfnrt"[at..=at])),
+            None => forms.push(letter.to_string()),
         }
-        if let Some(at) = "\"\\\x08\x0c\n\r\t".find(letter) {
-            forms.push(format!("\\{}", &"\"\\bfnrt"[at..=at]));
+        if !(' '..='~').contains(&letter) {
+            let units = letter.encode_utf16(&mut [0; 2]).to_vec();
+            forms.push(units.iter().map(|unit| format!("\\u{unit:04x}")).collect());
         }
         spellings = spellings
             .iter()
             .flat_map(|head| forms.iter().map(move |form| format!("{head}{form}")))
             .collect();
         if spellings.len() > MAX_SPELLINGS {
-            return Err("a keyword has too many characters that JSON may escape; shorten it".into());
+            return Err("a keyword has over four characters that JSON may escape; shorten it");
         }
     }
-    Ok(spellings.into_iter().map(String::into_bytes).collect())
+    Ok(spellings)
 }

@@ -5,14 +5,15 @@
 //! no fast multi-literal search.
 
 mod keywords;
+mod matcher;
+mod prefilter;
 
 use std::ops::Range;
 
-use regex_automata::Input;
-use regex_automata::meta::Regex;
 use sealpipe_json::{Documents, Kind, Value};
 
-use crate::keywords::Keywords;
+use crate::keywords::{Form, Keywords};
+use crate::matcher::{Matcher, Progress};
 
 /// The most patterns in one set.
 pub const MAX_PATTERNS: usize = 1024;
@@ -21,8 +22,10 @@ pub const MAX_PATTERNS: usize = 1024;
 pub struct Pattern {
     /// In the syntax of the `regex` crate. If capture groups take part in a match, the match is
     /// narrowed to them and the search goes on from their end, so the rest serves as look-around.
+    /// One that starts with `\G` is tried only where a keyword starts, which is much the fastest.
     pub regex: String,
-    /// Every match holds one of these, in any ASCII case. With none, every string is searched.
+    /// Every match holds one of these, in any ASCII case and with any digit for a digit. With none,
+    /// every string is searched.
     pub keywords: Vec<Keyword>,
 }
 
@@ -47,17 +50,18 @@ pub struct BadPattern {
 }
 
 pub struct PatternSet {
-    regexes: Vec<Regex>,
-    keywords: Keywords,
+    matchers: Vec<Matcher>,
+    raw_keywords: Keywords,
+    decoded_keywords: Keywords,
     without_keywords: Vec<usize>,
 }
 
-/// Buffers that one thread reuses from search to search.
+/// The search of one text. A thread reuses it from search to search.
 #[derive(Default)]
 pub struct Scratch {
-    lowered_batch: Vec<u8>,
-    lowered: Vec<u8>,
-    active: Vec<usize>,
+    /// For each pattern that a keyword has called for.
+    progress: Vec<(usize, Progress)>,
+    matches: Vec<Match>,
 }
 
 impl PatternSet {
@@ -68,17 +72,13 @@ impl PatternSet {
                 problem: format!("more than {MAX_PATTERNS} patterns"),
             });
         }
-        let compile = |(index, pattern): (usize, &Pattern)| {
-            Regex::new(&pattern.regex).map_err(|error| BadPattern {
-                pattern: index,
-                problem: error
-                    .syntax_error()
-                    .map_or_else(|| error.to_string(), ToString::to_string),
-            })
+        let compile = |(index, pattern)| {
+            Matcher::new(pattern).map_err(|problem| BadPattern { pattern: index, problem })
         };
         Ok(Self {
-            regexes: patterns.iter().enumerate().map(compile).collect::<Result<_, _>>()?,
-            keywords: Keywords::new(patterns)?,
+            matchers: patterns.iter().enumerate().map(compile).collect::<Result<_, _>>()?,
+            raw_keywords: Keywords::new(patterns, Form::Raw)?,
+            decoded_keywords: Keywords::new(patterns, Form::Decoded)?,
             without_keywords: (0..patterns.len())
                 .filter(|&index| patterns[index].keywords.is_empty())
                 .collect(),
@@ -87,86 +87,106 @@ impl PatternSet {
 
     /// The matches in one text, ordered by start. Those of different patterns may overlap.
     pub fn find(&self, text: &[u8], scratch: &mut Scratch) -> Vec<Match> {
-        lower(text, &mut scratch.lowered);
-        scratch.active.clone_from(&self.without_keywords);
-        let mut from = 0;
-        while let Some((at, patterns)) = self.keywords.next(&scratch.lowered, from) {
-            for pattern in patterns {
-                if !scratch.active.contains(pattern) {
-                    scratch.active.push(*pattern);
-                }
-            }
-            from = at + 1;
+        for &pattern in &self.without_keywords {
+            let report = |span| scratch.matches.push(Match { pattern, span });
+            self.matchers[pattern].find_all(text, 0, report);
         }
-        let mut matches = Vec::new();
-        for &pattern in &scratch.active {
-            find_all(&self.regexes[pattern], text, |span| matches.push(Match { pattern, span }));
-        }
-        matches.sort_by_key(|found| (found.span.start, found.pattern));
-        matches
+        self.decoded_keywords.each(text, 0..text.len(), |at, pattern| {
+            self.follow_keyword(text, at, pattern, scratch);
+            None
+        });
+        scratch.finish()
     }
 
-    /// Reports each string value that has matches, in order, by event and node. Keys are not searched.
+    /// Reports each string or integer that has matches, in order, by event and node. Keys are not
+    /// searched.
     pub fn scan(
         &self,
         batch: Documents<'_>,
         scratch: &mut Scratch,
         mut report: impl FnMut(usize, usize, Vec<Match>),
     ) {
-        let mut lowered = std::mem::take(&mut scratch.lowered_batch);
-        lower(batch.text, &mut lowered);
-        let next_keyword =
-            |from| self.keywords.next(&lowered, from).map_or(usize::MAX, |(at, _)| at);
-        let mut keyword_at = next_keyword(0);
-        let search_all = !self.without_keywords.is_empty();
         for (event, root) in batch.roots().enumerate() {
-            let (start, end) = (batch.start(event).0, batch.start(event + 1).0);
-            let mut search = |node: Value<'_>| {
-                let text =
-                    node.as_str().filter(|_| node.kind() == Kind::String).unwrap_or_default();
-                let matches =
-                    if text.is_empty() { Vec::new() } else { self.find(text.as_bytes(), scratch) };
+            let mut report = |node: Value<'_>, matches: Vec<Match>| {
                 if !matches.is_empty() {
                     report(event, node.position(), matches);
                 }
             };
-            if search_all || root.holds_disguised_text() {
-                root.walk().filter(|node| node.kind() == Kind::String).for_each(search);
-                keyword_at = if keyword_at < end { next_keyword(end) } else { keyword_at };
-                continue;
-            }
-            while keyword_at < end {
-                let node = root.at_offset(keyword_at - start);
-                let is_inside = node.is_text() && node.span().contains(&(keyword_at - start));
-                if is_inside && node.kind() == Kind::String {
-                    search(node);
+            if self.without_keywords.is_empty() && !root.holds_disguised_text() {
+                self.scan_raw(batch, event, scratch, report);
+            } else {
+                for node in root.walk().filter(|node| is_searched(*node)) {
+                    report(node, self.find_in_value(node, scratch));
                 }
-                keyword_at =
-                    next_keyword(if is_inside { start + node.span().end } else { keyword_at + 1 });
             }
         }
-        scratch.lowered_batch = lowered;
+    }
+
+    fn scan_raw(
+        &self,
+        batch: Documents<'_>,
+        event: usize,
+        scratch: &mut Scratch,
+        mut report: impl FnMut(Value<'_>, Vec<Match>),
+    ) {
+        let (root, start) = (batch.root(event), batch.start(event).0);
+        // A value with no escape is searched where it stands, as its keywords come by.
+        let mut current: Option<Value<'_>> = None;
+        self.raw_keywords.each(batch.text, start..batch.start(event + 1).0, |at, pattern| {
+            let at = at - start;
+            if let Some(done) = current.take_if(|node| at >= node.span().end) {
+                report(done, scratch.finish());
+            }
+            let node = current.unwrap_or_else(|| root.at_offset(at));
+            if node.is_container() || at >= node.span().end {
+                return None;
+            } else if current.is_none() && !is_searched(node) {
+                return Some(start + node.span().end);
+            } else if node.is_escaped() {
+                report(node, self.find_in_value(node, scratch));
+                return Some(start + node.span().end);
+            }
+            current = Some(node);
+            let text = if node.is_text() { node.unquoted() } else { node.raw() };
+            let at = (at - node.span().start).saturating_sub(usize::from(node.is_text()));
+            self.follow_keyword(text, at, pattern, scratch);
+            None
+        });
+        if let Some(done) = current {
+            report(done, scratch.finish());
+        }
+    }
+
+    fn find_in_value(&self, value: Value<'_>, scratch: &mut Scratch) -> Vec<Match> {
+        match value.as_str() {
+            Some(text) => self.find(text.as_bytes(), scratch),
+            None => self.find(value.raw(), scratch),
+        }
+    }
+
+    fn follow_keyword(&self, text: &[u8], at: usize, pattern: usize, scratch: &mut Scratch) {
+        let Scratch { progress, matches } = scratch;
+        let index = progress.iter().position(|(known, _)| *known == pattern).unwrap_or_else(|| {
+            progress.push((pattern, Progress::default()));
+            progress.len() - 1
+        });
+        let report = |span| matches.push(Match { pattern, span });
+        self.matchers[pattern].at_keyword(text, at, &mut progress[index].1, report);
     }
 }
 
-fn lower(text: &[u8], lowered: &mut Vec<u8>) {
-    lowered.clear();
-    lowered.extend(text.iter().map(u8::to_ascii_lowercase));
+impl Scratch {
+    fn finish(&mut self) -> Vec<Match> {
+        self.progress.clear();
+        self.matches.sort_by_key(|found| (found.span.start, found.pattern));
+        std::mem::take(&mut self.matches)
+    }
 }
 
-fn find_all(regex: &Regex, text: &[u8], mut report: impl FnMut(Range<usize>)) {
-    let mut captures = regex.create_captures();
-    let mut from = 0;
-    while from <= text.len() {
-        regex.search_captures(&Input::new(text).range(from..), &mut captures);
-        let Some(whole) = captures.get_match() else { return };
-        let groups = captures.iter().skip(1).flatten().map(|group| group.range());
-        let span =
-            groups.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(whole.range());
-        from = span.end.max(whole.start() + 1);
-        if !span.is_empty() {
-            report(span);
-        }
+fn is_searched(node: Value<'_>) -> bool {
+    match node.kind() {
+        Kind::Number => !node.raw().iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')),
+        kind => kind == Kind::String,
     }
 }
 

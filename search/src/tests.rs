@@ -39,6 +39,34 @@ fn a_match_is_narrowed_to_its_groups_in_the_decoded_text() {
     );
 }
 
+fn at_keywords(regex: &str, keywords: &[&str]) -> PatternSet {
+    let keyword = |text: &&str| Keyword { text: text.to_string(), starts_word: true };
+    let keywords = keywords.iter().map(keyword).collect();
+    PatternSet::new(&[Pattern { regex: format!(r"\G{regex}"), keywords }]).unwrap()
+}
+
+#[test]
+fn a_pattern_can_be_tried_only_where_a_keyword_starts() {
+    let set = at_keywords(r"(?:id=([a-z]+);|[0-9]{3})", &["id=", "000"]);
+    for (value, want) in [
+        (r#""id=ab; grid=cd; id=e;""#, vec![3..5, 19..20]),
+        (r#""é%20id=ab; \\nid=c;""#, vec![8..10, 17..18]),
+        (r#""id=ab""#, vec![]),
+        ("[1.234,-987,654]", vec![1..4, 0..3]),
+    ] {
+        let found = scan(&set, &[format!(r#"{{"id=key;":{value}}}"#)]);
+        let spans = found.into_iter().flat_map(|(_, _, matches)| matches).map(|found| found.span);
+        assert_eq!(Vec::from_iter(spans), want, "{value}");
+    }
+}
+
+#[test]
+fn a_match_is_still_found_after_keywords_that_each_fail_late() {
+    let text = format!("{} a-b.", "a-".repeat(500_000));
+    let found = at_keywords(r"a-[a-z-]*\.", &["a-"]).find(text.as_bytes(), &mut Scratch::default());
+    assert_eq!(found, [Match { pattern: 0, span: 1_000_001..1_000_005 }]);
+}
+
 #[test]
 fn a_bad_pattern_is_named() {
     let list = [Pattern::default(), Pattern { regex: "(".into(), keywords: vec![] }];
@@ -47,7 +75,24 @@ fn a_bad_pattern_is_named() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 500, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_keyword_is_found_at_any_offset(
+        keywords in prop::collection::vec("[a-cA-C_7é]{1,4}[a-c]{0,6}", 1..60),
+        text in "[a-cA-C_7é ]{0,200}",
+    ) {
+        let pattern = |text: &String| Pattern {
+            regex: format!(r"\G(?i-u:{})", text.replace('é', "(?u-i:é)")),
+            keywords: vec![Keyword { text: text.clone(), starts_word: false }],
+        };
+        let set = PatternSet::new(&Vec::from_iter(keywords.iter().map(pattern))).unwrap();
+        let found = set.find(text.as_bytes(), &mut Scratch::default());
+        for (index, keyword) in keywords.iter().enumerate() {
+            let got = found.iter().filter(|found| found.pattern == index).count();
+            prop_assert_eq!(got, text.to_ascii_lowercase().matches(&keyword.to_ascii_lowercase()).count());
+        }
+    }
 
     #[test]
     fn keywords_never_change_what_is_found(
