@@ -9,6 +9,7 @@ mod files;
 mod flow;
 mod interleaving;
 mod project;
+mod redactor;
 mod sandbox;
 mod unit_tests;
 mod validator;

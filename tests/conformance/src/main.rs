@@ -1,11 +1,13 @@
 //! `cargo xtask conformance DIR [NAME…]`: each line of `DIR/NAME.ndjson` is one case.
 
 mod canary;
+mod canonical_json;
 mod case;
 mod event_schema;
 mod harness;
 #[cfg(test)]
 mod json_schema;
+mod redactor;
 mod stream;
 mod turn_chain;
 
@@ -24,7 +26,9 @@ type Runner = fn(&Harness, &Case) -> anyhow::Result<()>;
 const RUNNERS: &[(&str, Runner)] = &[
     ("canary", canary::run),
     ("turn_chain", turn_chain::run),
+    ("canonical_json", canonical_json::run),
     ("event_schema", event_schema::run),
+    ("redactor", redactor::run),
 ];
 
 fn main() -> anyhow::Result<ExitCode> {

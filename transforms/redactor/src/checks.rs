@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::Deserialize;
 
 const MIN_OPAQUE_BYTES: usize = 16;
+const MAX_ID_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,16 +15,28 @@ pub enum Check {
     Iban,
     /// It looks drawn at random, unlike a word, a number or an identifier in code.
     Opaque,
+    /// It has white space, or is too long or too foreign to be an id or a code.
+    Prose,
 }
 
 impl Check {
+    pub fn passes(self, value: &[u8]) -> bool {
+        match self {
+            Self::Opaque => is_opaque(value),
+            Self::Prose => value.len() > MAX_ID_BYTES || !value.iter().all(u8::is_ascii_graphic),
+            Self::Card | Self::Iban => !self.spans(value, 0..value.len()).is_empty(),
+        }
+    }
+
     /// The parts of a match that pass.
     pub fn spans(self, text: &[u8], span: Range<usize>) -> Vec<Range<usize>> {
         match self {
             Self::Card if continues_a_number(text, &span) => Vec::new(),
             Self::Card => valid_runs(text, span, 24, is_card),
             Self::Iban => valid_runs(text, span, 43, is_iban),
-            Self::Opaque => Vec::from_iter(is_opaque(&text[span.clone()]).then_some(span)),
+            Self::Opaque | Self::Prose => {
+                Vec::from_iter(self.passes(&text[span.clone()]).then_some(span))
+            }
         }
     }
 }
@@ -89,8 +102,7 @@ fn is_iban(text: &[u8]) -> bool {
         && text[4..].iter().chain(&text[..4]).try_fold(0, shift_in) == Some(1)
 }
 
-/// Random text changes often between lower case, upper case and digits. A capital that starts a
-/// word is not counted as two changes.
+/// Random text changes often between lower case, upper case and digits.
 fn is_opaque(text: &[u8]) -> bool {
     let changes = |pair: &&[u8]| match (pair[0], pair[1]) {
         (b'a'..=b'z', b'A'..=b'Z') => true,
@@ -101,7 +113,7 @@ fn is_opaque(text: &[u8]) -> bool {
     let capitals = text.iter().filter(|byte| byte.is_ascii_uppercase()).count();
     let changes = text.windows(2).filter(changes).count();
     text.len() >= MIN_OPAQUE_BYTES
-        && text.iter().all(u8::is_ascii_graphic)
-        && changes >= 2
+        && text.iter().all(|byte| byte.is_ascii_graphic() && !br#""'<>{}\"#.contains(byte))
+        && changes * 8 >= text.len().min(64)
         && (has_digit || capitals * 4 >= text.len())
 }

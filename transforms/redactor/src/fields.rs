@@ -286,7 +286,7 @@ impl<'v> Walk<'_, 'v> {
             return rule.value.is_none() && rule.check.is_none();
         }
         let text = if value.is_text() { value.decoded() } else { value.raw().into() };
-        if rule.check.is_some_and(|check| check.spans(&text, 0..text.len()).is_empty()) {
+        if rule.check.is_some_and(|check| !check.passes(&text)) {
             return false;
         }
         let mut matches = |pattern: usize| self.memos.value(self.rules, &text) >> pattern & 1 != 0;
@@ -302,7 +302,8 @@ impl<'v> Walk<'_, 'v> {
 impl Marks {
     fn add(&mut self, key: Value<'_>, scopes: Scopes) {
         let key = key.decoded();
-        match memchr::memrchr(b'.', &key) {
+        // `event.name` speaks for its whole record, and `part.0.type` only for `part.0`.
+        match memchr::memrchr(b'.', &key).filter(|_| *key != *b"event.name") {
             Some(dot) => *self.flattened.entry(key[..dot].to_vec()).or_default() |= scopes,
             None => self.plain |= scopes,
         }

@@ -1,9 +1,11 @@
 //! The transform's options.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::rules::Spec;
+use crate::rules::{Action, Spec};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +21,8 @@ pub struct Options {
     pub enable: Vec<String>,
     /// Ids of rules to turn off.
     pub disable: Vec<String>,
+    /// Other actions for rules, by id. It also turns them on.
+    pub actions: BTreeMap<String, Action>,
     /// Paths of fields to replace by evidence fields, such as `request_hmac_sha256`.
     pub evidence: Vec<String>,
     /// The length of the redacted preview beside each digest. With 0 there is none.

@@ -18,6 +18,11 @@ const DIGEST_BYTES: usize = 96;
 /// Evidence fields are looked up among their siblings, so an object gets only so many.
 const MAX_EVIDENCE_PER_OBJECT: usize = 16;
 
+const DIGEST: &str = "_hmac_sha256";
+const LENGTH: &str = "_bytes";
+const VERSION: &str = "_key_version";
+const PREVIEW: &str = "_preview";
+
 impl<'v> Pass<'_, 'v> {
     /// Leaves `picks` in document order, and without those that were already redacted.
     pub(super) fn replace_picks(&mut self, picks: &mut Vec<Pick>) -> Result<(), Error> {
@@ -57,14 +62,12 @@ impl<'v> Pass<'_, 'v> {
             return false;
         }
         let (text, preview_chars) = (value.decoded(), self.engine.preview_chars);
-        let is_preview = |rest: &[u8]| preview_chars > 0 && rest.len() <= preview_chars + 1;
-        let is_marker = markers::strip(&text).is_some_and(<[u8]>::is_empty);
+        let most_after = if preview_chars > 0 { preview_chars + 1 } else { 0 };
+        let is_digest = markers::strip_digest(&text).is_some_and(|rest| rest.len() <= most_after);
+        let is_marker = markers::strip(&text).is_some_and(<[u8]>::is_empty)
+            || (self.nesting > 0 && MASK.as_bytes().starts_with(&text));
         match self.engine.rules.all[pick.rule].action {
-            Some(Action::Remove) => false,
-            Some(Action::Evidence) => markers::strip_digest(&text).is_some_and(<[u8]>::is_empty),
-            Some(Action::Digest) => {
-                is_marker || markers::strip_digest(&text).is_some_and(is_preview)
-            }
+            Some(Action::Digest | Action::Evidence) => is_digest || is_marker,
             _ => is_marker,
         }
     }
@@ -116,7 +119,8 @@ impl<'v> Pass<'_, 'v> {
         Ok(())
     }
 
-    /// What a member's evidence fields are named after. None if it must be digested in place.
+    /// What a member's evidence fields are named after. None if it must be digested in place, as
+    /// when the producer has written a digest of its own.
     fn free_stem(&mut self, pick: &Pick, taken: &mut BTreeSet<(usize, String)>) -> Option<String> {
         let key = self.root.at(pick.value - 1);
         if key.kind() != Kind::Key
@@ -129,7 +133,22 @@ impl<'v> Pass<'_, 'v> {
         let stem = key.strip_suffix("_payload").unwrap_or(&key);
         let siblings = (pick.parent, String::new())..(pick.parent + 1, String::new());
         let has_room = taken.range(siblings).count() < MAX_EVIDENCE_PER_OBJECT;
-        (has_room && taken.insert((pick.parent, stem.into()))).then(|| stem.into())
+        let clashes = |(other, _): (Value<'_>, _)| {
+            let other = other.decoded();
+            let suffix = other.strip_prefix(stem.as_bytes()).unwrap_or_default();
+            self.evidence_suffixes().any(|ours| ours.as_bytes() == suffix)
+        };
+        let is_free = has_room
+            && taken.insert((pick.parent, stem.into()))
+            && !self.root.at(pick.parent).members().any(clashes);
+        is_free.then(|| stem.into())
+    }
+
+    fn evidence_suffixes(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let (describes, previews) = (self.engine.describes_evidence, self.engine.preview_chars > 0);
+        let wanted =
+            [(DIGEST, true), (LENGTH, describes), (VERSION, describes), (PREVIEW, previews)];
+        wanted.into_iter().filter_map(|(suffix, is_wanted)| is_wanted.then_some(suffix))
     }
 
     fn replace_by_evidence(
@@ -144,22 +163,18 @@ impl<'v> Pass<'_, 'v> {
             write_string(&mut json, text);
             json
         };
-        let describes = self.engine.describes_evidence;
-        let text = self.canonical(field)?;
-        let digest = markers::hex(&hmac::sha256(markers::KEY_NAME, text));
-        let bytes = describes.then(|| length(field, text).to_string().into_bytes());
-        let preview =
-            (self.engine.preview_chars > 0).then(|| self.preview(field, context)).transpose()?;
+        let canonical = self.canonical(field)?;
+        let digest = markers::hex(&hmac::sha256(markers::KEY_NAME, canonical));
+        let length = length(field, canonical);
         self.editor.remove(parent, field);
-        for (suffix, json) in [
-            ("_hmac_sha256", Some(quoted(&digest))),
-            ("_bytes", bytes),
-            ("_key_version", describes.then(|| quoted(&self.engine.key_version))),
-            ("_preview", preview.as_deref().map(quoted)),
-        ] {
-            if let Some(json) = json {
-                self.editor.set(parent, &[stem, suffix].concat(), &json);
-            }
+        for suffix in self.evidence_suffixes() {
+            let json = match suffix {
+                DIGEST => quoted(&digest),
+                LENGTH => length.to_string().into_bytes(),
+                VERSION => quoted(&self.engine.key_version),
+                _ => quoted(&self.preview(field, context)?),
+            };
+            self.editor.set(parent, &[stem, suffix].concat(), &json);
         }
         Ok(())
     }

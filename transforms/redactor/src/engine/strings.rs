@@ -66,7 +66,9 @@ impl<'v> Pass<'_, 'v> {
             joined.len()
         }));
         let matches = rules.text_patterns.find(&joined).into_iter().filter(|found| {
-            rules.of_text_pattern(found.pattern).is_some_and(|rule| rules.all[rule].across_chunks)
+            rules
+                .of_text_pattern(found.pattern)
+                .is_some_and(|rule| rules.all[rule].across_chunks || self.nesting > 0)
         });
         let memos = &mut self.workspace.memos;
         let mut spans = text::confirm(rules, memos, joined.as_bytes(), matches, context.exceptions);
@@ -90,7 +92,7 @@ impl<'v> Pass<'_, 'v> {
         {
             let fragments = Fragments::of(text.as_bytes());
             edits = self.scrub_fragments(value, &fragments, context)?;
-            self.leave_to_fragments(&fragments, &edits, &mut spans);
+            leave_to_fragments(&fragments, &edits, &mut spans);
         }
         edits.extend(self.edits(value, &text, spans));
         if edits.is_empty() {
@@ -148,20 +150,6 @@ impl<'v> Pass<'_, 'v> {
             edits.extend(range.map(|range| (range, String::from_utf8_lossy(json).into_owned())));
         });
         Ok(edits)
-    }
-
-    /// Drops the spans that the fragments' own edits have dealt with. Inside a whole fragment that
-    /// is all of them, since a span that knows nothing of its syntax could break it.
-    fn leave_to_fragments(&self, fragments: &Fragments, edits: &[Edit], spans: &mut Vec<Span>) {
-        let whole = fragments.list.iter().filter(|fragment| fragment.is_whole);
-        let whole = Vec::from_iter(whole.map(|fragment| fragment.range.clone()));
-        let edited = Vec::from_iter(edits.iter().map(|(range, _)| range.clone()));
-        spans.retain(|span| {
-            let first_byte = span.range.start..span.range.start + 1;
-            let opens_one = whole.binary_search_by_key(&span.range.start, |at| at.start).is_ok();
-            (opens_one || !text::is_within(&whole, &first_byte))
-                && !text::is_within(&edited, &span.range)
-        });
     }
 
     /// Masks secrets that stand in keys, and numbers any key that would repeat a sibling's.
@@ -225,6 +213,27 @@ impl<'v> Pass<'_, 'v> {
             self.editor.splice_with(raw, |out| write_escaped(out, text));
         }
     }
+}
+
+/// Drops the spans that the fragments' own edits have dealt with. Inside a whole fragment that is
+/// all of them, since a span that knows nothing of its syntax could break it. A span from outside
+/// that reaches into one takes all of it.
+fn leave_to_fragments(fragments: &Fragments, edits: &[Edit], spans: &mut Vec<Span>) {
+    let whole = fragments.list.iter().filter(|fragment| fragment.is_whole);
+    let whole = Vec::from_iter(whole.map(|fragment| fragment.range.clone()));
+    let edited = Vec::from_iter(edits.iter().map(|(range, _)| range.clone()));
+    let holder = |at: usize| {
+        whole[..whole.partition_point(|range| range.start <= at)]
+            .last()
+            .filter(|range| at < range.end)
+    };
+    spans.retain_mut(|Span { range, .. }| {
+        let is_outside =
+            holder(range.start).is_none_or(|it| it.start == range.start && it.start > 0);
+        let stays = is_outside && !text::is_within(&edited, range);
+        range.end = holder(range.end.saturating_sub(1)).map_or(range.end, |it| it.end);
+        stays
+    });
 }
 
 /// Orders edits, and lets each swallow those that start inside it.

@@ -1,5 +1,6 @@
 //! The rules, compiled into pattern sets and bit masks.
 
+mod load;
 mod paths;
 mod spec;
 
@@ -82,7 +83,7 @@ struct NamePatterns {
 
 impl Rules {
     pub fn compile(options: &Options, setup: &Setup) -> Result<Self, ConfigError> {
-        let mut specs = spec::gather(options, setup)?;
+        let mut specs = load::gather(options, setup)?;
         specs.sort_by_key(|spec| spec.pattern.is_some());
         let field_rules = specs.partition_point(|spec| spec.pattern.is_none());
         if field_rules > RuleBits::BITS as usize {
@@ -199,7 +200,7 @@ impl<'a> Builder<'a> {
             spec.error(problem, "write paths like `request.headers.*`, or use `names`")
         })?;
         let spares = |exception: &Spec| {
-            let names_it = |name: &String| *name == spec.id || name == spec.class().name();
+            let names_it = |name: &String| spec.answers_to(name) || name == spec.class().name();
             exception.action == Some(Action::Keep)
                 && !matches!(spec.action(), None | Some(Action::Keep))
                 && (exception.pattern.is_none() || spec.pattern.is_some())

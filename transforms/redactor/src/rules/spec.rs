@@ -1,24 +1,9 @@
-//! Rules as people write them, and the gathering of one list from the options, files and profile.
+//! A rule as people write it.
 
-use std::collections::BTreeSet;
-
-use sealpipe_sdk::{ConfigError, Setup};
+use sealpipe_sdk::ConfigError;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::Check;
-use crate::options::{Content, Options};
-
-const FORMAT_VERSION: u32 = 1;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RuleFile {
-    version: Option<u32>,
-    /// The class of the file's rules that name none.
-    class: Option<Class>,
-    #[serde(default)]
-    rule: Vec<Spec>,
-}
 
 /// One rule. With `pattern` it finds spans of text; without, it picks whole fields.
 #[derive(Clone, Default, Deserialize)]
@@ -38,7 +23,7 @@ pub struct Spec {
     pub keywords: Vec<String>,
     /// Keywords that never count right after a letter or digit.
     pub prefixes: Vec<String>,
-    /// Whether it also runs on the joined chunks of a stream.
+    /// Whether it also runs on the joined text of chunks that are separate values of the event.
     pub across_chunks: Option<bool>,
 
     pub names: Vec<String>,
@@ -59,7 +44,7 @@ pub struct Spec {
 
     /// The option and the file that it came from, for errors.
     #[serde(skip)]
-    origin: (&'static str, String),
+    pub(super) origin: (&'static str, String),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
@@ -133,7 +118,12 @@ impl Spec {
         self.class.unwrap_or(if digests { Class::Content } else { Class::Secret })
     }
 
-    fn validate(&self, ids: &BTreeSet<&str>) -> Result<(), ConfigError> {
+    /// Whether this is its id, or its id's part before a dot.
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.id.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    pub(super) fn validate(&self, all: &[Self]) -> Result<(), ConfigError> {
         let is_id = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         let by_name = [!self.names.is_empty(), !self.paths.is_empty(), self.words.is_some()];
         let selectors = by_name.iter().filter(|&&given| given).count() + self.key.iter().count();
@@ -145,7 +135,8 @@ impl Spec {
         let has_keywords = !(self.keywords.is_empty() && self.prefixes.is_empty());
         let is_text = self.pattern.is_some();
         let is_known = |name: &&String| {
-            ids.contains(name.as_str()) || Class::ALL.iter().any(|class| class.name() == *name)
+            all.iter().any(|spec| spec.answers_to(name))
+                || Class::ALL.iter().any(|class| class.name() == *name)
         };
         let (problem, fix) = if !(1..=64).contains(&self.id.len()) || !self.id.bytes().all(is_id) {
             ("it needs an `id`", "give one of up to 64 letters, digits, `-`, `_` and `.`")
@@ -168,75 +159,4 @@ impl Spec {
         };
         Err(self.error(problem, fix))
     }
-}
-
-/// The rules that are on, in order of precedence.
-pub fn gather(options: &Options, setup: &Setup) -> Result<Vec<Spec>, ConfigError> {
-    let mut specs = options.rule.clone();
-    specs.iter_mut().for_each(|spec| spec.origin.0 = "rule");
-    if !options.evidence.is_empty() {
-        specs.push(Spec {
-            id: "evidence".into(),
-            action: Some(Action::Evidence),
-            paths: options.evidence.clone(),
-            origin: ("evidence", String::new()),
-            ..Spec::default()
-        });
-    }
-    for file in setup.files("rules") {
-        specs.extend(parse("rules", &file.path, file.text()?)?);
-    }
-    for (name, text) in options.profile.files() {
-        specs.extend(parse("profile", name, text)?.map(|mut spec| {
-            if options.content == Content::Keep && spec.class() == Class::Content {
-                spec.enabled = Some(false);
-            }
-            spec
-        }));
-    }
-
-    let mut ids = BTreeSet::new();
-    if let Some(repeat) = specs.iter().rev().find(|spec| !ids.insert(spec.id.as_str())) {
-        return Err(repeat.error("another rule has this id", "choose another id"));
-    }
-    specs.iter().try_for_each(|spec| spec.validate(&ids))?;
-    for (option, names) in [("enable", &options.enable), ("disable", &options.disable)] {
-        if let Some(name) = names.iter().find(|name| !ids.contains(name.as_str())) {
-            let flips = |spec: &&Spec| (spec.enabled == Some(false)) == (option == "enable");
-            let choices = Vec::from_iter(specs.iter().filter(flips).map(|spec| spec.id.as_str()));
-            let fix = format!("choose from: {}", choices.join(", "));
-            return Err(ConfigError::new(option, format!("no rule is named `{name}`"), fix));
-        }
-    }
-    specs.retain(|spec| {
-        (spec.enabled != Some(false) || options.enable.contains(&spec.id))
-            && !options.disable.contains(&spec.id)
-    });
-    if specs.is_empty() {
-        let fix = "add a rule or choose a profile";
-        return Err(ConfigError::new("profile", "no rule is on, so nothing is redacted", fix));
-    }
-    Ok(specs)
-}
-
-fn parse(
-    option: &'static str,
-    name: &str,
-    text: &str,
-) -> Result<impl Iterator<Item = Spec>, ConfigError> {
-    let file: RuleFile = toml::from_str(text).map_err(|error| {
-        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-        let fix = "a rule file is TOML with one [[rule]] table for each rule";
-        ConfigError::new(option, format!("{name}:{line}: {}", error.message()), fix)
-    })?;
-    if let Some(version) = file.version.filter(|&version| version != FORMAT_VERSION) {
-        let problem = format!("{name} has format version {version}");
-        return Err(ConfigError::new(option, problem, format!("use version {FORMAT_VERSION}")));
-    }
-    Ok(file.rule.into_iter().map(move |spec| Spec {
-        class: spec.class.or(file.class),
-        origin: (option, name.to_owned()),
-        ..spec
-    }))
 }

@@ -1,0 +1,80 @@
+use sealpipe_sdk::hmac;
+
+use super::*;
+
+#[test]
+fn content_becomes_a_digest_and_its_metadata_stays() {
+    assert_marked(
+        "{}",
+        "#",
+        &[
+            r#"{"message":"server started","result":"allowed","request":{"method":"GET","path":"/a"}}"#,
+            r#"{"gen_ai.input.messages":"«[]»","gen_ai.retrieval.query.text":"«a»","gen_ai.request.model":"m"}"#,
+            r#"{"event.name":"gen_ai.user.message","body":"«a»"}"#,
+            r#"{"input.value":"«a»","llm.input_messages.0.message.content":"«b»","llm.input_messages.0.message.role":"user"}"#,
+            r#"{"a.0.message_content.image.image.url":"«a»","retrieval.documents.0.document.content":"«b»"}"#,
+            r#"{"gen_ai.prompt.0.content":"«a»","traceloop.entity.output":"«b»","mcp.response.value":"«c»"}"#,
+            r#"{"a":[{"key":"gen_ai.tool.call.result","value":{"stringValue":"«a»"}}]}"#,
+            r#"{"messages":[{"role":"user","content":"«a»","novel":"«b»","name":"«Ann Lee»"}],"response":"«c»"}"#,
+            r#"{"model":"m","system":"«a»","choices":[{"finish_reason":"stop","message":{"tool_calls":[{"id":"c","function":{"name":"f","arguments":"«{}»"}}]}}],"usage":{"total_tokens":3}}"#,
+            r#"{"input":{"inputContentType":"text","inputBodyJson":{"inputText":"«a»"},"inputTokenCount":3}}"#,
+            r#"{"contents":[{"parts":[{"inlineData":{"mimeType":"image/png","data":"«a»"}}]}]}"#,
+            r#"{"envelope":{"payload":{"role":"user","content_type":"text/plain"},"signature_b64":"§"},"content":"«a»"}"#,
+        ],
+    );
+    assert_redacts(
+        "{}",
+        &[
+            (
+                r#"{"content":[{"type":"tool_use","input":{"Ann":1}},{"type":"thinking","thinking":"a"}]}"#,
+                r##"{"content":[{"type":"tool_use","input":"#"},{"type":"thinking","thinking":"█"}]}"##,
+            ),
+            (
+                r#"{"logprobs":{"bytes":[72]},"embedding":[0.5]}"#,
+                r##"{"logprobs":"#","embedding":"#"}"##,
+            ),
+            (r#"{"log":"sent {\"prompt\": \"a\"}"}"#, r##"{"log":"sent {\"prompt\": \"#\"}"}"##),
+            (r#"{"piiEntities":[{"match":"Ann"}]}"#, r#"{"piiEntities":[{"match":"█"}]}"#),
+        ],
+    );
+}
+
+#[test]
+fn a_digest_names_its_key_version_and_length() {
+    let mut redactor = testkit::setup("{}").key("digest", "2027-a").start::<Redactor>().unwrap();
+    let hex = markers::hex(&hmac::sha256("digest", br#""caf\u00e9""#));
+    for (event, want) in [
+        (r#"{"prompt":"café"}"#, format!(r#"{{"prompt":"<hmac-sha256:2027-a:{hex}:5>"}}"#)),
+        (
+            r#"{"request_payload":"café"}"#,
+            format!(
+                r#"{{"request_hmac_sha256":"{hex}","request_bytes":5,"request_key_version":"2027-a"}}"#
+            ),
+        ),
+        (
+            r#"{"request_payload":"café","request_hmac_sha256":"theirs"}"#,
+            format!(
+                r#"{{"request_payload":"<hmac-sha256:2027-a:{hex}:5>","request_hmac_sha256":"theirs"}}"#
+            ),
+        ),
+    ] {
+        assert_eq!(redactor.apply(event).text, want);
+    }
+}
+
+#[test]
+fn a_preview_is_redacted_before_it_is_cut() {
+    assert_redacts(
+        r#"{"preview_chars": 20}"#,
+        &[
+            (r#"{"prompt":"use sk-§ and much more"}"#, r##"{"prompt":"# \"use █ and "}"##),
+            (r#"{"arguments":{"password":"a"}}"#, r##"{"arguments":"# {\"password\": \"<redac"}"##),
+        ],
+    );
+}
+
+#[test]
+fn content_with_no_canonical_form_is_rejected() {
+    let verdict = redactor("{}").apply(r#"{"embedding":[1e999]}"#).verdict;
+    assert!(matches!(verdict, Verdict::Reject(reason) if reason.code == "content_not_canonical"));
+}

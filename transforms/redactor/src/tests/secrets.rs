@@ -1,0 +1,216 @@
+use super::*;
+
+#[test]
+fn a_secret_is_known_by_its_name_in_any_style() {
+    let names = [
+        "password",
+        "PGPASSWORD",
+        "clientSecret",
+        "X-Api-Key",
+        "APIKey",
+        "api key",
+        "pass\\u0077ord",
+        "http.request.header.authorization",
+        "Set-Cookie",
+        "aws_secret_access_key",
+        "id_token",
+        "x-amz-security-token",
+        "Ocp-Apim-Subscription-Key",
+        "password_confirmation",
+        "api_key_2",
+        "credentials.0.value",
+        "user[password]",
+        "密码",
+        "Пароль",
+        "token",
+        "GITHUB_TOKEN",
+        "db_pass",
+    ];
+    assert_marked(KEEP, "█", &names.map(|name| format!(r#"{{"{name}":"«hunter two»"}}"#)));
+}
+
+#[test]
+fn a_secret_is_found_in_any_structure() {
+    assert_marked(
+        KEEP,
+        "█",
+        &[
+            r#"{"h":[["x-api-key","«a»"],["accept","b"]],"rawHeaders":["Host","a","Cookie","«b»"]}"#,
+            r#"{"argv":["run","--api-key","«a»","--verbose","b"]}"#,
+            r#"{"env":[{"name":"DB_PASSWORD","value":"«a»"},{"Value":"«b»","Key":"secret"}]}"#,
+            r#"{"a":[{"key":"http.request.header.cookie","value":{"stringValue":"«a»"}}]}"#,
+            r#"{"openai_key":"«§»","tokens":["«§»","word"],"auth":{"value":"«§»","user_id":"§"}}"#,
+            r#"{"user_api_key_hash":"«sk-1234»"}"#,
+            r#"{"properties":{"password":{"type":"string","description":"A b","default":"«a»"}}}"#,
+        ],
+    );
+    assert_redacts(
+        KEEP,
+        &[
+            (r#"{"password":1234,"secret":{"a":[1]}}"#, r#"{"password":"█","secret":"█"}"#),
+            (
+                r#"{"a":[{"key":"api_key","value":{"arrayValue":{"values":[{"intValue":"1"}]}}}]}"#,
+                r#"{"a":[{"key":"api_key","value":{"stringValue":"█"}}]}"#,
+            ),
+            (
+                r#"{"r":[{"delta":"use s"},{"delta":"x","index":1},{"delta":"k-"},{"delta":"§ now"}]}"#,
+                r#"{"r":[{"delta":"use █"},{"delta":"x","index":1},{"delta":""},{"delta":" now"}]}"#,
+            ),
+        ],
+    );
+}
+
+#[test]
+fn counts_ids_and_facts_about_secrets_are_left_alone() {
+    assert_marked(
+        KEEP,
+        "█",
+        &[
+            r#"{"max_tokens":9,"usage":{"inputTokens":1,"prompt_tokens_details":{"cached_tokens":0}}}"#,
+            r#"{"a":[{"key":"gen_ai.usage.input_tokens","value":{"intValue":"12"}}]}"#,
+            r#"{"gen_ai.token.type":"input","progressToken":"§","next_page_token":"§","eos_token":"x"}"#,
+            r#"{"user_api_key_hash":"§","user_api_key_alias":"a","user_api_key_team_id":"§"}"#,
+            r#"{"secretary":"Ann","tokenizer":"bpe","author":"a","password":null,"secret":"","pass":true}"#,
+            r#"{"secret_name":"db","authentication_event_id":"§","prompt_cache_key":"§","key_id":"§"}"#,
+            r#"{"required":["password","user"],"logprobs":[{"token":"Hi","logprob":-0.5}]}"#,
+            r#"{"envelope":{"payload":{"role":"user","content_sha256":"§"},"signature_b64":"§=="}}"#,
+        ],
+    );
+}
+
+#[test]
+fn a_signed_record_is_no_hiding_place() {
+    let event = r#"{"signed":{"password":"«a»","key_id":"«sk-§»"},"signature_b64":"«hf_§»"}"#;
+    assert_marked("{}", "█", &[event]);
+}
+
+#[test]
+fn a_credential_is_known_by_its_shape_wherever_it_stands() {
+    let shapes = [
+        "sk-|§",
+        "sk-proj-|§",
+        "sk-ant-|api03-§",
+        "AK|IAZQ7LM2XV3RT4KP6W",
+        "AB|SK§§==",
+        "AI|za§abc",
+        "ya|29.§",
+        "hf|_§",
+        "gsk|_§",
+        "gh|p_§abcd",
+        "github|_pat_§",
+        "gl|pat-§",
+        "npm|_§abcd",
+        "xo|xb-123-456-§",
+        "sk|_live_§",
+        "wh|sec_§",
+        "SG|.§.§",
+        "ey|J§.eyJ§.§",
+        "hv|s.§",
+    ];
+    let places = ["{}", "密钥是{}です", "a\n{}, b", r"a\n{}", "x%20{}", "\x1b[31m{}", "KEY_{} ok"];
+    let texts = shapes.iter().flat_map(|shape| {
+        places.map(|place| place.replace("{}", &format!("«{}»", shape.replace('|', ""))))
+    });
+    assert_masked_in_text(KEEP, &Vec::from_iter(texts));
+}
+
+#[test]
+fn a_secret_is_known_by_the_text_before_it() {
+    let pem = |edge| format!("-----{edge} RSA PRIVATE KEY-----");
+    assert_masked_in_text(
+        KEEP,
+        &[
+            "curl -H 'Authorization: Bearer «§»' https://example.com",
+            "Proxy-Authorization: Basic «dTpw»\r\nHost: a",
+            "Authorization=«§» next",
+            "Cookie: «a=1; sid=2»\nHost: a",
+            "postgres://app:«p@ss»@db:5432/x and redis://:«a/b»@cache",
+            "u=postgres%3A%2F%2Fapp%3A«hunter2»%40db",
+            "GET /v1?key=«abcdef»&alt=sse&access_token=«a.b»&x=1",
+            "next=%2Fa%3Fapi_key%3D«hunter2»%26x%3D1",
+            "REGION=eu\nDB_PASSWORD=«p&ss;w0rd!»\nexport GITHUB_TOKEN=\"«a b»\"",
+            "Server=db;Pwd=«hunter»;User Id=app",
+            "[default]\naws_secret_access_key = «a/b+c»\nregion = eu",
+            "db:\n  password: «letmein»\n  api-key: '«a b»'\n  secret: |\n    «abc»\n  port: 1",
+            "- name: DB_PASSWORD\n  value: «letmein»",
+            "<password>«a b»</password> <add key=\"ApiKey\" value=\"«abc»\"/>",
+            "<secret><![CDATA[«a<b»]]></secret>",
+            "tool --db-password «letmein» --token=«abc» -v; curl -u bob:«letmein» x; mysql -u a -p«b»",
+            "Client(api_key='«abc»', timeout=3)",
+            r#"got \"password\": \"«a b»\" and &quot;secret&quot;:&quot;«c»&quot;"#,
+            "my password is «hunter2», and the stripe key: «§»",
+            "密码：«hunter2»，谢谢",
+            &format!("{}\n«§\n§==»\n{}\nok", pem("BEGIN"), pem("END")),
+            &format!("{}\n«§ cut»", pem("BEGIN")),
+        ],
+    );
+}
+
+#[test]
+fn prose_and_code_about_secrets_are_left_alone() {
+    assert_masked_in_text(
+        KEEP,
+        &[
+            "the bearer of bad news uses Bearer authentication, a risk-based task-§ plan",
+            "Password: at least eight characters. The secret: love. Your password is incorrect.",
+            "api_key = os.getenv(\"API_KEY\"); Client(api_key=API_KEY, password=None)",
+            "def login(password: str, secret: Optional[str]): max_tokens=100",
+            "PASSWORD=${PASSWORD} API_KEY=<your key> Authorization: Bearer $TOKEN",
+            "https://example.com:8080/a@b?page_token=§&cache_key=§ key_id=§",
+            "pip install sk-learn-contrib-tools; key: gpt-4o-mini-2024-07-18",
+        ],
+    );
+}
+
+#[test]
+fn json_in_a_string_is_redacted_as_json() {
+    assert_masked_in_text(
+        KEEP,
+        &[
+            r#"{"a": {"password": "«x\"y»"}, "max_tokens": 5, "b": "line\n«sk\u002d§»"}"#,
+            r#"{"arguments": "{\"api_key\": \"«a»\", \"url\": \"/?token=«abcdef»\"}"}"#,
+            r#""{\"cookie\": \"«a»\"}""#,
+            r#"POST /v1 body=[{"name": "x-api-key", "value": "«a»"}] took 3ms"#,
+            r#"{"a": [1, {"credentials": "«cut sho»"#,
+            r#"{'ok': True, 'X-Api-Key': '«it\'s "a"»', 'h': [(b'cookie', b'«a»')]}"#,
+            r#"{'client': <Client at 0x1>, 'password': '«a»'}"#,
+        ],
+    );
+    let number =
+        (r#"{"a":"{\"password\":12,\"b\":1}"}"#, r#"{"a":"{\"password\":\"█\",\"b\":1}"}"#);
+    assert_redacts(KEEP, &[number]);
+}
+
+#[test]
+fn a_gate_event_passes_and_another_jwt_does_not() {
+    let header = "eyJhbGciOiJFZERTQSIsInR5cCI6ImdhdGUtZXZlbnQrand0In0";
+    assert_masked_in_text(KEEP, &[format!("{header}.eyJ§.§ «eyJ§.eyJ§.§»")]);
+}
+
+#[test]
+fn a_card_number_needs_an_issuer_and_a_checksum() {
+    assert_masked_in_text(
+        KEEP,
+        &[
+            "pay «4111111111111111», «5555-5555-5555-4444» or 2024 «3782 822463 10005» 123",
+            "4111111111111112 0.4111111111111111 1783684800000002 a4111111111111111",
+        ],
+    );
+    let event =
+        r#"{"n":4111111111111111,"span_id":"4111111111111111","card_id":"4111111111111111"}"#;
+    assert_redacts(KEEP, &[(event, r#"{"n":"█","span_id":"4111111111111111","card_id":"█"}"#)]);
+}
+
+#[test]
+fn other_personal_data_is_masked_only_when_asked() {
+    let texts = [
+        "write to «ann.lee+x@example.co.uk».",
+        "call «+44 20 7946 0958» or «(202) 555-0143»",
+        "to «GB82 WEST 1234 5698 7654 32» NOW, not GB82WEST12345698765433",
+        "ssn «078-05-1120», nino «AB 12 34 56 C»",
+        "from «192.0.2.1» and «2001:db8::1» at 12:30:45, version 1.2.3.4.5",
+    ];
+    let options = r#"{"enable": ["email", "phone", "iban", "national-id", "ip-address"]}"#;
+    assert_masked_in_text(options, &texts);
+    assert_masked_in_text("{}", &texts.map(|text| text.replace(['«', '»'], "")));
+}
