@@ -19,6 +19,8 @@ pub use spool::{Item, Spool};
 /// Bytes that a disk buffer holds, and the most that it may.
 pub const BUFFER_BYTES: &str = "buffer_bytes";
 pub const BUFFER_MAX_BYTES: &str = "buffer_max_bytes";
+/// The reason of a reject record that keeps damaged bytes rather than an event.
+pub const BUFFER_DAMAGED: &str = "buffer_damaged";
 
 const DEFAULT_QUEUE: ByteSize = ByteSize(8 << 20);
 const SMALLEST_ON_DISK: ByteSize = ByteSize(1 << 20);

@@ -171,7 +171,7 @@ fn set_aside(segment: &mut Segment, start: u64, next: u64, path: &str) -> io::Re
         )
     };
     let reject = Reject {
-        reason: "buffer_damaged".into(),
+        reason: crate::BUFFER_DAMAGED.into(),
         message,
         origin: Arc::new(Origin {
             file: Some(path.into()),

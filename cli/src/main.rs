@@ -3,6 +3,7 @@
 mod apply;
 mod logging;
 mod module;
+mod replay;
 mod run;
 mod schema_report;
 mod signing;
@@ -33,6 +34,7 @@ enum Command {
     Apply(apply::Apply),
     Test(test::Test),
     SchemaReport(schema_report::SchemaReport),
+    Replay(replay::Replay),
     Keygen(signing::Keygen),
     Sign(signing::Sign),
     Verify(signing::Verify),
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Command::Apply(command) => command.run(),
         Command::Test(command) => command.run(),
         Command::SchemaReport(command) => command.run(),
+        Command::Replay(command) => command.run(),
         Command::Keygen(command) => command.run(),
         Command::Sign(command) => command.run(),
         Command::Verify(command) => command.run(),

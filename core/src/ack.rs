@@ -74,6 +74,11 @@ impl Ack {
         Self(self.0, provenance)
     }
 
+    /// Lives until no part is left.
+    pub fn waiting(&self) -> crate::metrics::Waiting {
+        Arc::downgrade(&self.0) as _
+    }
+
     pub fn settle(self, outcome: Outcome) {
         if outcome == Outcome::Delivered {
             self.0.undelivered.fetch_sub(1, Ordering::Relaxed);

@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::Metrics;
-use crate::{Events, Limits, OptionError, Outlet, Reject, RejectSealer, parse_options, queue};
+use crate::{
+    Events, Limits, OptionError, Origin, Outlet, Reject, RejectSealer, parse_options, queue,
+};
 
 /// Brings events in.
 ///
@@ -23,6 +25,16 @@ pub trait Source: Send {
     fn responds_with(&self) -> &[String] {
         &[]
     }
+
+    /// Lets `sealpipe replay` offer again what this source rejected.
+    fn decoder(&self) -> Option<Arc<dyn Decode>> {
+        None
+    }
+}
+
+pub trait Decode: Send + Sync {
+    /// Decodes what one reject record kept, as if it had just been read at `offset`.
+    fn decode_again(&self, origin: &Arc<Origin>, offset: u64, original: &[u8]) -> Outputs;
 }
 
 /// Turns a batch into outputs with no memory of earlier batches. It is called from every core at once.

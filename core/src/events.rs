@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use sealpipe_json::{DocumentBuf, Documents, Error, Indexer, MAX_DOCUMENT_BYTES};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Ack;
 
@@ -15,7 +15,7 @@ pub struct Batch {
 }
 
 /// The component that brought a run of events in, and the file that it read.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub source: String,
     #[serde(skip_serializing_if = "Option::is_none")]

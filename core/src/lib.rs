@@ -16,12 +16,13 @@ mod provenance;
 pub mod queue;
 mod recipient;
 mod reject;
+mod reject_record;
 mod reply;
 
 pub use ack::{Ack, Outcome, Receipt};
 pub use component::{
-    BuildContext, Component, Context, Factory, Outputs, Sink, SinkConfig, Source, SourceConfig,
-    Stalled, Transform,
+    BuildContext, Component, Context, Decode, Factory, Outputs, Sink, SinkConfig, Source,
+    SourceConfig, Stalled, Transform,
 };
 pub use events::{Batch, Events, Origin};
 pub use keys::{HmacKey, KeyStore};
@@ -33,4 +34,5 @@ pub use progress::{Progress, now_millis};
 pub use provenance::{ModuleStamp, Provenance, Revision};
 pub use recipient::Recipient;
 pub use reject::{Original, Reject, RejectKeys, RejectSealer, Spill, Spilled};
+pub use reject_record::{Kept, Place, RejectRecord};
 pub use reply::{Records, Reply};

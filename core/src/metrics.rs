@@ -1,8 +1,9 @@
 //! Counters and gauges, by component. A label is a name or a code, never an event's text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Instant;
 
 /// Events that a source read, rejected ones included, or that a transform or sink was given.
 pub const RECEIVED_EVENTS: &str = "received_events_total";
@@ -34,6 +35,15 @@ pub const RELOADS: &str = "reloads_total";
 pub const RELOAD_REFUSED: &str = "reload_refused";
 /// 1 for the `digest` of the module that a transform runs.
 pub const LOADED_MODULE: &str = "loaded_module";
+/// Saves of a source's position that failed.
+pub const CHECKPOINT_ERRORS: &str = "checkpoint_errors_total";
+/// Attempts of a network sink.
+pub const REQUESTS: &str = "requests_total";
+pub const REQUEST_BYTES: &str = "request_bytes_total";
+/// Attempts that failed in whole or in part, by `reason`.
+pub const FAILED_REQUESTS: &str = "failed_requests_total";
+/// The age of a component's oldest input that is not yet durable.
+pub const ACKNOWLEDGEMENT_LAG: &str = "acknowledgement_lag_seconds";
 
 /// One series. By Prometheus's convention, it is a counter if its name ends in `_total`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,12 +57,13 @@ pub struct Series {
 #[derive(Clone, Default)]
 pub struct Metrics {
     series: Arc<Mutex<BTreeMap<Series, Arc<AtomicI64>>>>,
+    lags: Arc<Mutex<BTreeMap<String, Lag>>>,
     component: String,
 }
 
 impl Metrics {
     pub fn of(&self, component: &str) -> Self {
-        Self { series: self.series.clone(), component: component.to_owned() }
+        Self { component: component.to_owned(), ..self.clone() }
     }
 
     pub fn component(&self) -> &str {
@@ -75,10 +86,16 @@ impl Metrics {
         Gauge(self.cell(name, Some((label, value.to_owned()))))
     }
 
+    pub fn lag(&self) -> Lag {
+        lock(&self.lags).entry(self.component.clone()).or_default().clone()
+    }
+
     /// Every component's series, sorted by name.
     pub fn snapshot(&self) -> Vec<(Series, i64)> {
-        let series = self.series.lock().unwrap_or_else(PoisonError::into_inner);
-        series
+        for (component, lag) in lock(&self.lags).iter() {
+            self.of(component).gauge(ACKNOWLEDGEMENT_LAG).set(lag.seconds());
+        }
+        lock(&self.series)
             .iter()
             .map(|(series, value)| (series.clone(), value.load(Ordering::Relaxed)))
             .collect()
@@ -86,12 +103,7 @@ impl Metrics {
 
     fn cell(&self, name: &str, label: Option<(&'static str, String)>) -> Arc<AtomicI64> {
         let series = Series { name: name.to_owned(), component: self.component.clone(), label };
-        self.series
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(series)
-            .or_default()
-            .clone()
+        lock(&self.series).entry(series).or_default().clone()
     }
 }
 
@@ -115,4 +127,33 @@ impl Gauge {
     pub fn add(&self, change: i64) {
         self.0.fetch_add(change, Ordering::Relaxed);
     }
+}
+
+/// Input that counts as waiting for as long as it exists.
+pub type Waiting = Weak<dyn Send + Sync>;
+
+/// Knows how long the oldest input has waited. It is worked out when read, so it needs no timer.
+#[derive(Clone, Default)]
+pub struct Lag(Arc<Mutex<VecDeque<(Instant, Waiting)>>>);
+
+impl Lag {
+    pub fn follow(&self, input: Waiting) {
+        let mut waiting = lock(&self.0);
+        if waiting.len() == waiting.capacity() {
+            waiting.retain(|(_, input)| input.strong_count() > 0);
+            let room = waiting.len() + 16;
+            waiting.reserve(room);
+        }
+        waiting.push_back((Instant::now(), input));
+    }
+
+    fn seconds(&self) -> i64 {
+        let waiting = lock(&self.0);
+        let oldest = waiting.iter().find(|(_, input)| input.strong_count() > 0);
+        oldest.map_or(0, |(since, _)| since.elapsed().as_secs() as i64)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,13 +11,10 @@ use age::stream::StreamWriter;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::{Hmac, Mac};
 use sealpipe_json::Indexer;
-use serde::Serialize;
 use sha2::Sha256;
 use tempfile::NamedTempFile;
 
-use crate::{Events, HmacKey, Origin, Recipient, durable};
-
-const RECORD_FORMAT: &str = "sealpipe.reject.v1";
+use crate::{Events, HmacKey, Kept, Origin, Place, Recipient, RejectRecord, durable};
 
 /// An event, or a piece of input that never became one, and why it goes no further.
 pub struct Reject {
@@ -56,41 +53,10 @@ pub enum Original {
     Spilled(Spilled),
 }
 
-#[derive(Serialize)]
-struct Record<'a> {
-    schema_version: &'static str,
-    rejected_at: jiff::Timestamp,
-    component: &'a str,
-    reason: &'a str,
-    message: &'a str,
-    origin: Place<'a>,
-    size: u64,
-    hmac_sha256: String,
-    #[serde(flatten)]
-    original: Kept<'a>,
-}
-
-#[derive(Serialize)]
-struct Place<'a> {
-    #[serde(flatten)]
-    origin: &'a Origin,
-    offset: u64,
-}
-
-#[derive(Serialize)]
-enum Kept<'a> {
-    #[serde(rename = "original_age_b64")]
-    Inline(String),
-    #[serde(rename = "break_glass_age_b64")]
-    BreakGlass(String),
-    #[serde(rename = "original_age_file")]
-    File(&'a str),
-    #[serde(rename = "original_withheld")]
-    Withheld(bool),
-}
-
 pub struct RejectKeys {
     pub digest: HmacKey,
+    /// Not the digest's key, with which anyone who can send a bad line can have any text digested.
+    pub record: HmacKey,
     /// With none, no bytes are kept.
     pub recipients: Vec<Recipient>,
     pub break_glass: Vec<Recipient>,
@@ -106,30 +72,33 @@ impl RejectSealer {
         Self { keys, spill_dir }
     }
 
-    /// One record for each reject, in order.
-    pub fn seal(&self, component: &str, rejects: &[Reject]) -> Events {
+    /// One record for each reject, in order. `redacted` says whether they have passed a redactor.
+    pub fn seal(&self, component: &str, redacted: bool, rejects: &[Reject]) -> Events {
         let mut records =
             Events::new(Arc::new(Origin { source: component.to_owned(), ..Origin::default() }));
         let (mut indexer, rejected_at) = (Indexer::new(2), jiff::Timestamp::now());
         for reject in rejects {
             let (size, digest, original) = self.keep(&reject.original);
-            let record = Record {
-                schema_version: RECORD_FORMAT,
+            let mut record = RejectRecord {
+                schema_version: RejectRecord::FORMAT.into(),
                 rejected_at,
-                component,
-                reason: &reject.reason,
-                message: &reject.message,
-                origin: Place { origin: &reject.origin, offset: reject.offset },
+                component: component.into(),
+                redacted,
+                reason: reject.reason.clone(),
+                message: reject.message.clone(),
+                origin: Place { origin: (*reject.origin).clone(), offset: reject.offset },
                 size,
                 hmac_sha256: hex::encode(digest),
+                record_hmac_sha256: String::new(),
                 original: original.unwrap_or(Kept::Withheld(true)),
             };
+            record.authenticate(&self.keys.record);
             records.push_record(&mut indexer, reject.offset, &record);
         }
         records
     }
 
-    fn keep<'a>(&self, original: &'a Original) -> (u64, [u8; 32], Option<Kept<'a>>) {
+    fn keep(&self, original: &Original) -> (u64, [u8; 32], Option<Kept>) {
         let (bytes, kept) = match original {
             Original::Bytes(bytes) => {
                 (bytes, encrypt_b64(&self.keys.recipients, bytes).map(Kept::Inline))
@@ -138,7 +107,7 @@ impl RejectSealer {
                 (bytes, encrypt_b64(&self.keys.break_glass, bytes).map(Kept::BreakGlass))
             }
             Original::Spilled(spilled) => {
-                return (spilled.size, spilled.digest, spilled.file.as_deref().map(Kept::File));
+                return (spilled.size, spilled.digest, spilled.file.clone().map(Kept::File));
             }
         };
         (bytes.len() as u64, self.keys.digest.digest(bytes), kept)
@@ -223,7 +192,7 @@ mod tests {
             offset: 7,
             original,
         };
-        let records = sealer.seal("app", &[reject]);
+        let records = sealer.seal("app", false, &[reject]);
         assert!(!String::from_utf8_lossy(records.ndjson()).contains("made-up"));
         serde_json::from_slice(records.ndjson()).unwrap()
     }
@@ -239,6 +208,7 @@ mod tests {
             let digest = HmacKey::new(&[7; 32]).unwrap();
             RejectSealer::new(
                 RejectKeys {
+                    record: HmacKey::new(&[8; 32]).unwrap(),
                     digest,
                     recipients: vec![Recipient::of_identity(&operator).unwrap()],
                     break_glass,

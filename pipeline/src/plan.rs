@@ -55,6 +55,7 @@ pub struct Plan {
     pub(crate) specs: BTreeMap<String, Spec>,
     pub(crate) config_signers: Vec<String>,
     pub(crate) watched: Watched,
+    pub(crate) is_replay: bool,
 }
 
 /// All that it takes to build a plan's components.
@@ -116,6 +117,7 @@ impl Plan {
             specs,
             config_signers,
             watched,
+            is_replay: false,
         };
         for name in plan.recipe.trust.ruled_modules() {
             if plan.modules().all(|(_, module)| module.manifest().name != name) {

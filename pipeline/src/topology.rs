@@ -16,6 +16,8 @@ pub const MAIN: &str = "";
 pub const DROPPED: &str = "dropped";
 pub const ALERTS: &str = "alerts";
 pub const FINDINGS: &str = "findings";
+/// Opens the name of a source that replays what a transform or sink rejected. No config name has a space.
+pub const REPLAY_TO: &str = "to ";
 
 /// These hold only codes, digests and bounded ids.
 pub const CONTENT_FREE: [&str; 3] = [DROPPED, ALERTS, FINDINGS];
@@ -224,16 +226,19 @@ impl Topology {
         ))
     }
 
-    fn refuse_leaks(&self) -> Result<(), OptionError> {
+    /// A source whose events reach the node without passing a redacting module.
+    pub fn raw_source(&self, node: usize) -> Option<usize> {
         let is_raw = |port: &Port| {
             carries_content(port) && self.nodes[port.node].kind != Kind::Transform(Role::Redacts)
         };
+        let is_source =
+            |node: &Node| node.kind == Kind::Source && !node.name.starts_with(REPLAY_TO);
+        self.upstream(node, is_raw).into_iter().find(|&node| is_source(&self.nodes[node]))
+    }
+
+    fn refuse_leaks(&self) -> Result<(), OptionError> {
         for (sink, node) in self.of_kind(Kind::Sink { allow_unredacted: false }) {
-            if let Some(source) = self
-                .upstream(sink, is_raw)
-                .into_iter()
-                .find(|&node| self.nodes[node].kind == Kind::Source)
-            {
+            if let Some(source) = self.raw_source(sink) {
                 return Err(OptionError::new(
                     format!("{}.inputs", node.key()),
                     format!(

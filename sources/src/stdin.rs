@@ -13,7 +13,8 @@ use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
 use sealpipe_core::metrics::{self, Metrics};
 use sealpipe_core::{
-    BuildContext, ByteSize, Context, OptionError, Origin, Outlet, Source, SourceConfig, now_millis,
+    BuildContext, ByteSize, Context, Decode, OptionError, Origin, Outlet, Source, SourceConfig,
+    now_millis,
 };
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -50,6 +51,10 @@ struct Stdin(Arc<Decoder>);
 impl Source for Stdin {
     fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<()>> {
         Box::pin(forward(io::stdin(), self.0, context))
+    }
+
+    fn decoder(&self) -> Option<Arc<dyn Decode>> {
+        Some(self.0.clone())
     }
 }
 

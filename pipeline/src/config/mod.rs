@@ -29,6 +29,7 @@ pub(crate) struct Settings {
     pub data_dir: PathBuf,
     /// How long a stop waits for events in flight. Those that it leaves are read again at the next start.
     pub shutdown_timeout_secs: u64,
+    pub api: Option<crate::telemetry::Api>,
     pub limits: Limits,
     pub rejects: RejectSettings,
     pub state: StateSettings,
@@ -45,6 +46,7 @@ impl Default for Settings {
         Self {
             data_dir: "data".into(),
             shutdown_timeout_secs: 30,
+            api: None,
             limits: Limits::default(),
             rejects: RejectSettings::default(),
             state: StateSettings::default(),
@@ -108,6 +110,7 @@ impl Config {
 impl Settings {
     fn checked(self) -> Result<Self, OptionError> {
         self.limits.check().map_err(|error| error.within("limits"))?;
+        self.api.iter().try_for_each(|api| api.check().map_err(|error| error.within("api")))?;
         let recipients = [
             ("recipients", self.rejects.recipients.as_deref()),
             ("break_glass_recipients", Some(&self.rejects.break_glass_recipients)),

@@ -8,6 +8,7 @@ use sealpipe_core::{KeyStore, RejectKeys, RejectSealer, durable};
 use tempfile::TempDir;
 
 use crate::audit::Audit;
+use crate::replay::{AGE_KEY, DIGEST_KEY, OVERSIZED_DIR, RECORD_KEY};
 use crate::{Config, Plan};
 
 pub struct DataDir {
@@ -16,6 +17,10 @@ pub struct DataDir {
     _lock: Option<File>,
     _scratch: Option<TempDir>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("another sealpipe is using {}; give each its own `data_dir`", .0.display())]
+pub struct DataDirInUse(pub PathBuf);
 
 impl DataDir {
     /// A plan with ephemeral keys gets a scratch folder, and the config's `data_dir` is left alone.
@@ -46,9 +51,7 @@ fn lock(data_dir: &Path) -> anyhow::Result<File> {
     let file = file.with_context(|| format!("cannot use {} as `data_dir`", data_dir.display()))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            bail!("another sealpipe is using {}; give each its own `data_dir`", data_dir.display())
-        }
+        Err(TryLockError::WouldBlock) => bail!(DataDirInUse(data_dir.to_owned())),
         Err(TryLockError::Error(cause)) => {
             Err(cause).context(format!("cannot lock {}", data_dir.display()))
         }
@@ -63,12 +66,13 @@ pub fn reject_sealer(
     let settings = &config.settings.rejects;
     let recipients = match &settings.recipients {
         Some(recipients) => recipients.clone(),
-        None => vec![key_store.recipient("rejects")?],
+        None => vec![key_store.recipient(AGE_KEY)?],
     };
     let keys = RejectKeys {
-        digest: key_store.hmac_key("rejects")?,
+        digest: key_store.hmac_key(DIGEST_KEY)?,
+        record: key_store.hmac_key(RECORD_KEY)?,
         recipients,
         break_glass: settings.break_glass_recipients.clone(),
     };
-    Ok(RejectSealer::new(keys, data_dir.join("rejected").join("oversized")))
+    Ok(RejectSealer::new(keys, data_dir.join(OVERSIZED_DIR)))
 }

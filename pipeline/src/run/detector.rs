@@ -41,6 +41,8 @@ pub struct Detector {
     pub max_state_bytes: u64,
     /// Of each source upstream.
     pub progress: watch::Receiver<Vec<Progress>>,
+    /// The end of a replay is not the end of the input, so it closes no open work.
+    pub is_replay: bool,
 }
 
 impl Detector {
@@ -209,7 +211,7 @@ impl Running {
     }
 
     async fn finish(&mut self) -> anyhow::Result<()> {
-        if self.context.once && !self.context.stop.is_cancelled() {
+        if self.context.once && !self.detector.is_replay && !self.context.stop.is_cancelled() {
             while let Some(failed) = self.fire_timers(None)? {
                 self.commit().await?;
                 anyhow::ensure!(

@@ -38,6 +38,7 @@ pub struct Surroundings {
     pub workers: Arc<Workers>,
     pub stop: CancellationToken,
     pub once: bool,
+    pub is_replay: bool,
 }
 
 pub struct Graph {
@@ -221,6 +222,7 @@ impl Graph {
             module: module.subscribe(),
             max_state_bytes: settings.state.max_size.0,
             progress: progress.subscribe(),
+            is_replay: self.around.is_replay,
         };
         let context = Context {
             name: name.into(),
@@ -249,6 +251,7 @@ impl Graph {
             workers: self.around.workers.clone(),
             stop: stop.clone(),
             once: self.around.once,
+            lag: self.around.metrics.of(name).lag(),
         };
         let work = self.supervised(work, &stop);
         let pump = self.supervised(pump.run(name.into(), jobs).boxed(), &stop);

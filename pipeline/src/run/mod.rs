@@ -23,11 +23,12 @@ use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use self::data_dir::DataDir;
+pub use self::data_dir::DataDirInUse;
 use self::deployment::{Deployment, Prepared};
 use self::graph::{Graph, Surroundings};
 use self::workers::Workers;
 use crate::reload::{AT_START, Attempt, Watched};
-use crate::{Plan, Reloads, Summary};
+use crate::{Plan, Reloads, Summary, telemetry};
 
 pub struct Pipeline {
     graph: Graph,
@@ -36,6 +37,7 @@ pub struct Pipeline {
     watched: Watched,
     summary: Summary,
     _data_dir: DataDir,
+    _api: Option<telemetry::Server>,
 }
 
 impl Pipeline {
@@ -47,6 +49,9 @@ impl Pipeline {
         let (metrics, watched) =
             (plan.recipe.services.metrics.clone(), std::mem::take(&mut plan.watched));
         let workers = Arc::new(Workers::start()?);
+        let is_replay = plan.is_replay;
+        let api = plan.config.settings.api.as_ref().filter(|api| api.enabled && !is_replay);
+        let api = api.map(|api| api.serve(&metrics)).transpose()?;
 
         let attempt = Attempt::default();
         attempt.notes().config_digest = Some(plan.config.document.digest);
@@ -59,10 +64,17 @@ impl Pipeline {
         let deployment = prepared.deployment.clone();
         reloading::announce(None, &deployment, &metrics, !once);
         let summary = Summary::new(metrics.clone(), &deployment.topology);
-        let mut graph =
-            Graph::new(Surroundings { data_dir: path, metrics, audit, workers, stop, once });
+        let mut graph = Graph::new(Surroundings {
+            data_dir: path,
+            metrics,
+            audit,
+            workers,
+            stop,
+            once,
+            is_replay,
+        });
         graph.take_over(prepared);
-        Ok(Self { graph, deployment, watched, summary, _data_dir: data_dir })
+        Ok(Self { graph, deployment, watched, summary, _data_dir: data_dir, _api: api })
     }
 
     /// A live view of the counts, which outlasts the pipeline.

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::{FutureExt, StreamExt, stream};
+use sealpipe_core::metrics::Lag;
 use sealpipe_core::{Ack, Job, Outage, Outputs};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -29,6 +30,7 @@ pub struct Pump {
     pub stop: CancellationToken,
     /// Nobody will mend a stalled transform, so a stall ends the run.
     pub once: bool,
+    pub lag: Lag,
 }
 
 impl Pump {
@@ -39,6 +41,7 @@ impl Pump {
         mut jobs: mpsc::Receiver<Job>,
     ) -> anyhow::Result<()> {
         let passes = stream::poll_fn(|context| jobs.poll_recv(context))
+            .inspect(|job| self.lag.follow(job.ack.waiting()))
             .map(|Job { work, ack }| self.pass(&component, &ack, work).map(|pass| (pass, ack)))
             .buffered(2 * self.workers.count);
         let mut passes = pin!(passes);

@@ -34,6 +34,7 @@ pub struct Router {
 struct Node {
     name: String,
     kind: Kind,
+    reads_redacted: bool,
     inlet: Inlet,
     metrics: Metrics,
     received: Counter,
@@ -72,12 +73,22 @@ pub struct Stall {
 impl Router {
     pub fn new(deployment: &Deployment, inlets: Vec<Inlet>, metrics: &Metrics) -> Self {
         let Deployment { topology, sealer, revision, .. } = deployment;
-        let node = |(spec, inlet): (&crate::topology::Node, Inlet)| {
+        let node = |(index, inlet): (usize, Inlet)| {
+            let (spec, reads_redacted) =
+                (&topology.nodes[index], topology.raw_source(index).is_none());
             let (name, metrics) = (spec.name.clone(), metrics.of(&spec.name));
             let received = metrics.counter(metrics::RECEIVED_EVENTS);
-            Node { name, kind: spec.kind, inlet, metrics, received, readers: HashMap::new() }
+            Node {
+                name,
+                kind: spec.kind,
+                reads_redacted,
+                inlet,
+                metrics,
+                received,
+                readers: HashMap::new(),
+            }
         };
-        let mut nodes: Vec<_> = topology.nodes.iter().zip(inlets).map(node).collect();
+        let mut nodes: Vec<_> = inlets.into_iter().enumerate().map(node).collect();
         for (reader, ports) in topology.reads.iter().enumerate() {
             for port in ports {
                 nodes[port.node].readers.entry(port.output.clone()).or_default().push(reader);
@@ -148,7 +159,7 @@ impl Router {
             self.send(
                 node,
                 DROPPED,
-                &Arc::new(self.sealer.seal(&node.name, &outputs.rejects)),
+                &Arc::new(self.sealer.seal(&node.name, node.reads_redacted, &outputs.rejects)),
                 provenance.clone(),
                 routed,
             )?;

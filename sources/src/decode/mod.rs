@@ -16,7 +16,7 @@ pub use framer::{Frame, Framer, Window};
 pub use framing::{Framing, Method};
 pub use in_flight::{InFlight, Piece};
 use sealpipe_core::{
-    BuildContext, ByteSize, Events, Limits, OptionError, Origin, Original, Outputs, Reject,
+    BuildContext, ByteSize, Decode, Events, Limits, OptionError, Origin, Original, Outputs, Reject,
 };
 use sealpipe_json::{Editor, Error, Indexer, Kind, MAX_DOCUMENT_BYTES, Problem, write_string};
 use serde::Deserialize;
@@ -134,6 +134,15 @@ impl Decoder {
         let advice = "raise `max_line_bytes` and `limits.max_event_bytes`, or, \
                       if it is a JSON array of events, set `framing.method = \"json\"`";
         (error.problem.code(), format!("{error}; {advice}"))
+    }
+}
+
+impl Decode for Decoder {
+    fn decode_again(&self, origin: &Arc<Origin>, offset: u64, original: &[u8]) -> Outputs {
+        // Only JSON framing lets an event span lines.
+        let spans_lines = original.contains(&b'\n');
+        let detected = if spans_lines { Method::Json } else { Method::NewlineDelimited };
+        self.decode(origin, self.method.unwrap_or(detected), offset, original)
     }
 }
 

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use finder::Finder;
 use futures_util::future::BoxFuture;
 use sealpipe_core::disk::on_own_thread;
-use sealpipe_core::{BuildContext, ByteSize, Context, OptionError, Source, SourceConfig};
+use sealpipe_core::{BuildContext, ByteSize, Context, Decode, OptionError, Source, SourceConfig};
 use serde::Deserialize;
 
 use crate::decode::{DecodeOptions, Decoder, Decoding, Framing};
@@ -73,5 +73,9 @@ struct FileSource {
 impl Source for FileSource {
     fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<()>> {
         Box::pin(async { on_own_thread(&context.name.clone(), tail::run(*self, context)).await })
+    }
+
+    fn decoder(&self) -> Option<Arc<dyn Decode>> {
+        Some(self.decoder.clone())
     }
 }

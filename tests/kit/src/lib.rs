@@ -66,6 +66,7 @@ impl Rig {
 
     pub fn sealer(&self) -> Arc<RejectSealer> {
         let keys = RejectKeys {
+            record: KeyStore::Ephemeral.hmac_key("record").unwrap(),
             digest: KeyStore::Ephemeral.hmac_key("digest").unwrap(),
             recipients: vec![KeyStore::Ephemeral.recipient("rejects").unwrap()],
             break_glass: Vec::new(),
