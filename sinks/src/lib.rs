@@ -3,15 +3,20 @@
 mod blackhole;
 mod console;
 pub mod file;
+mod firehose;
+mod http;
+mod network;
 
 use sealpipe_core::metrics::Counter;
 use sealpipe_core::{Batch, Component, Outcome, Sink};
 use serde::Deserialize;
 
 pub const SINKS: &[Component<dyn Sink>] = &[
+    Component::sink::<firehose::FirehoseConfig>("aws_kinesis_firehose"),
     Component::sink::<blackhole::Blackhole>("blackhole"),
     Component::sink::<console::Console>("console"),
     Component::sink::<file::FileConfig>("file"),
+    Component::sink::<http::HttpConfig>("http"),
 ];
 
 /// Vector's `encoding` table. Events are JSON already, so there is nothing to choose.

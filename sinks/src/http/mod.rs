@@ -1,0 +1,162 @@
+//! Sends batches of events to an HTTP endpoint.
+
+mod protocol;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, header};
+use sealpipe_core::{BuildContext, ByteSize, OptionError, Sink, SinkConfig};
+use serde::Deserialize;
+
+use self::protocol::{Expectations, Framing, Layout, Protocol};
+use crate::Encoding;
+use crate::network::{
+    BatchOptions, Compression, Endpoint, NetworkSink, Reply, RequestOptions, Service, TlsOptions,
+    secret_header,
+};
+
+/// Within the 1 MiB that proxies commonly allow.
+const DEFAULT_BATCH_BYTES: usize = 1_000_000;
+/// Bytes and events. A report on more events than this could be too long to read.
+const LARGEST_BATCH: (usize, usize) = (100 << 20, 10_000);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HttpConfig {
+    uri: String,
+    #[serde(default)]
+    method: Method,
+    #[serde(default)]
+    protocol: Protocol,
+    framing: Option<Framing>,
+    #[serde(default)]
+    payload_prefix: String,
+    #[serde(default)]
+    payload_suffix: String,
+    #[serde(default)]
+    compression: Compression,
+    auth: Option<Auth>,
+    #[serde(default)]
+    tls: TlsOptions,
+    #[serde(default)]
+    allow_plain_http: bool,
+    /// For stores that cut or skip a longer event and still answer with success.
+    max_event_bytes: Option<ByteSize>,
+    #[serde(default)]
+    batch: BatchOptions,
+    #[serde(default)]
+    request: RequestOptions,
+    #[serde(default)]
+    response: Expectations,
+    #[serde(default, rename = "encoding")]
+    _encoding: Encoding,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Method {
+    #[default]
+    Post,
+    Put,
+    Patch,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "strategy", rename_all = "snake_case", deny_unknown_fields)]
+enum Auth {
+    Basic { user: String, password: String },
+    Bearer { token: String },
+}
+
+impl Auth {
+    fn header(&self) -> Result<HeaderValue, OptionError> {
+        match self {
+            Self::Basic { user, password } => {
+                let pair = format!("{user}:{}", password.trim_end_matches(['\r', '\n']));
+                secret_header("auth", &format!("Basic {}", BASE64_STANDARD.encode(pair)))
+            }
+            Self::Bearer { token } if token.trim().is_empty() => {
+                Err(OptionError::new("auth.token", "it is empty", "give the token"))
+            }
+            Self::Bearer { token } => {
+                secret_header("auth.token", &format!("Bearer {}", token.trim()))
+            }
+        }
+    }
+}
+
+impl SinkConfig for HttpConfig {
+    fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Sink>, OptionError> {
+        let endpoint =
+            Endpoint::new("uri", &self.uri, self.allow_plain_http, &self.tls, context.base_dir)?;
+        let layout =
+            self.protocol.layout(self.framing, &self.payload_prefix, &self.payload_suffix)?;
+        let mut headers = self.request.headers()?;
+        let url = endpoint.url();
+        let in_url = !url.username().is_empty() || url.password().is_some();
+        let credentials =
+            [in_url, self.auth.is_some(), headers.contains_key(header::AUTHORIZATION)];
+        if credentials.into_iter().filter(|is_set| *is_set).count() > 1 {
+            let fix = "keep one of `auth`, an Authorization header, and a user in `uri`";
+            return Err(OptionError::new("", "credentials are given twice", fix));
+        }
+        if let Some(auth) = &self.auth {
+            headers.insert(header::AUTHORIZATION, auth.header()?);
+        }
+        headers
+            .entry(header::CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static(layout.content_type));
+        if let Some(encoding) = self.compression.content_encoding() {
+            headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(encoding));
+        }
+        let max_event_bytes = self.max_event_bytes.map_or(usize::MAX, ByteSize::bytes);
+        let mut bounds = self.batch.bounds(DEFAULT_BATCH_BYTES, LARGEST_BATCH, max_event_bytes)?;
+        bounds.max_bytes = bounds.max_bytes.saturating_sub(layout.fixed_bytes()).max(1);
+        let method = match self.method {
+            Method::Post => http::Method::POST,
+            Method::Put => http::Method::PUT,
+            Method::Patch => http::Method::PATCH,
+        };
+        self.response.check()?;
+        let Self { protocol, compression, response: expectations, .. } = self;
+        let service =
+            Http { endpoint, method, headers, protocol, layout, compression, expectations };
+        Ok(Box::new(NetworkSink { service, bounds, pacing: self.request.pacing()? }))
+    }
+}
+
+struct Http {
+    endpoint: Endpoint,
+    method: http::Method,
+    headers: HeaderMap,
+    protocol: Protocol,
+    layout: Layout,
+    compression: Compression,
+    expectations: Expectations,
+}
+
+impl Service for Http {
+    fn size_of(&self, line_bytes: usize) -> usize {
+        self.layout.size_of(line_bytes)
+    }
+
+    fn encode<'a>(&self, lines: impl Iterator<Item = &'a [u8]>) -> Bytes {
+        let body = self.layout.body(lines);
+        match self.compression.compressor() {
+            Some(mut compressor) => compressor.compress(&body).into(),
+            None => body.into(),
+        }
+    }
+
+    async fn send(&self, body: Bytes) -> Reply {
+        let Self { endpoint, method, headers, .. } = self;
+        let called =
+            endpoint.call(method.clone(), endpoint.url().clone(), headers.clone(), body).await;
+        let reply = called.and_then(|response| {
+            endpoint.check(&response)?;
+            self.expectations.judge(endpoint, &response)?;
+            self.protocol.reply(endpoint, &response)
+        });
+        reply.unwrap_or_else(|failure| Reply::All(Err(failure)))
+    }
+}

@@ -1,0 +1,169 @@
+//! One HTTP service, and what its answers mean.
+//!
+//! - Redirects are not followed, so credentials and events go only where the config says.
+//! - Messages name the service by scheme, host and port alone: a path can hold a token too.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::{Client, ClientBuilder, Url, redirect};
+use sealpipe_core::OptionError;
+
+use super::options::refuse_template;
+use super::{Failure, FailureKind, TlsOptions};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+pub struct Endpoint {
+    client: Client,
+    url: Url,
+    name: String,
+}
+
+pub struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Cut short if it is longer than any service's report on one request.
+    pub body: Vec<u8>,
+}
+
+impl Endpoint {
+    /// `key` is the option that holds the URL.
+    pub fn new(
+        key: &str,
+        url: &str,
+        allow_plain_http: bool,
+        tls: &TlsOptions,
+        base_dir: &Path,
+    ) -> Result<Self, OptionError> {
+        refuse_template(key, url)?;
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| {
+            OptionError::new(key, "not an HTTP URL", "write it as https://HOST[:PORT]/PATH")
+        })?;
+        let (is_plain, is_loopback) = (url.scheme() == "http", is_loopback(&url));
+        if is_plain && !is_loopback && !allow_plain_http {
+            let problem = "events and credentials would cross the network unencrypted";
+            let fix = "use https://, or set `allow_plain_http = true`";
+            return Err(OptionError::new(key, problem, fix));
+        }
+        if is_plain && *tls != TlsOptions::default() {
+            let fix = format!("start `{key}` with https://, or remove `tls`");
+            return Err(OptionError::new("tls", "it has no effect on plain HTTP", fix));
+        }
+        let client = if is_plain { plain_client() } else { tls.apply(client(), base_dir)? };
+        let client = if is_loopback { client.no_proxy() } else { client };
+        let client = client.build().map_err(|error| {
+            let fix = "check that the key is the certificate's, and that the system has CA \
+                       certificates or `tls.ca_file` is set";
+            OptionError::new("tls", describe(error), fix)
+        })?;
+        Ok(Self { client, name: url.origin().ascii_serialization(), url })
+    }
+
+    /// It may hold credentials, so it is not for messages.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Credentials in the URL are sent as basic authentication.
+    pub async fn call(
+        &self,
+        method: http::Method,
+        url: Url,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response, Failure> {
+        let request = self.client.request(method, url).headers(headers).body(body);
+        let exchange = async { Response::read(request.send().await?).await };
+        exchange.await.map_err(|error| {
+            let cause = format!("no answer from {}: {}", self.name, describe(error));
+            FailureKind::Unreachable.because(cause)
+        })
+    }
+
+    /// What a status means when the protocol has nothing to add.
+    pub fn check(&self, response: &Response) -> Result<(), Failure> {
+        let status = response.status;
+        if status.is_success() && status != StatusCode::MULTI_STATUS {
+            return Ok(());
+        }
+        let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
+        Err(self.failure(FailureKind::of_status(status.as_u16()), response, note))
+    }
+
+    /// `note` follows the status in the message, and must not come from the response.
+    pub fn failure(&self, kind: FailureKind, response: &Response, note: &str) -> Failure {
+        let asked = response.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+        Failure {
+            kind,
+            cause: format!("{} answered {}{note}", self.name, response.status),
+            retry_after: asked.and_then(|asked| retry_after(asked, Timestamp::now())),
+        }
+    }
+}
+
+impl Response {
+    pub(super) async fn read(mut response: reqwest::Response) -> reqwest::Result<Self> {
+        let mut body = Vec::new();
+        while body.len() < MAX_RESPONSE_BYTES
+            && let Some(chunk) = response.chunk().await?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let headers = std::mem::take(response.headers_mut());
+        Ok(Self { status: response.status(), headers, body })
+    }
+}
+
+pub(super) fn client() -> ClientBuilder {
+    Client::builder()
+        .user_agent(concat!("sealpipe/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+}
+
+/// Works on a system that has no CA certificates.
+pub(super) fn plain_client() -> ClientBuilder {
+    client().tls_certs_only([])
+}
+
+/// The innermost cause says the most, and holds no URL.
+pub(super) fn describe(error: reqwest::Error) -> String {
+    anyhow::Error::new(error.without_url()).root_cause().to_string()
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
+fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
+    let pause = value.trim().parse().map(Duration::from_secs).ok().or_else(|| {
+        DateTimeParser::new().parse_timestamp(value).ok()?.duration_since(now).try_into().ok()
+    });
+    pause.map(|pause| pause.min(LONGEST_RETRY_AFTER))
+}
+
+#[test]
+fn retry_after_is_seconds_or_a_date_and_is_capped() {
+    let now = "2015-10-21T07:27:30Z".parse().unwrap();
+    for (value, seconds) in [
+        ("7", Some(7)),
+        ("Wed, 21 Oct 2015 07:28:00 GMT", Some(30)),
+        ("Wed, 21 Oct 2015 07:00:00 GMT", None),
+        ("18446744073709551615", Some(3600)),
+        ("-1", None),
+        ("soon", None),
+    ] {
+        assert_eq!(retry_after(value, now), seconds.map(Duration::from_secs), "{value}");
+    }
+}
