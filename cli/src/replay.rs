@@ -8,7 +8,9 @@ use clap::Args;
 use indicatif::ProgressBar;
 use sealpipe_core::metrics;
 use sealpipe_pipeline::replay::{self, Rejects, Selection};
-use sealpipe_pipeline::{Config, Keys, Plan, Services};
+use sealpipe_pipeline::{Config, Keys, Services};
+
+use crate::run::ConfigArgs;
 
 /// Decrypt rejected events and feed them through a pipeline again
 ///
@@ -16,8 +18,8 @@ use sealpipe_pipeline::{Config, Keys, Plan, Services};
 /// the pipeline first. The exit status is 1 if an event was rejected again or a record was unusable.
 #[derive(Args)]
 pub struct Replay {
-    /// The pipeline's TOML or YAML file
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigArgs,
     /// Files of reject records [default: those under data_dir]
     records: Vec<PathBuf>,
     /// An age secret key file [default: the key under data_dir]
@@ -52,24 +54,22 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let config = Config::read(&self.config)?;
+        let file = self.config.file();
         let selection = Selection {
             files: self.records,
             identities: self.identity,
             components: self.component,
             reasons: self.reason,
         };
-        let build = |config| anyhow::Ok(Plan::build(config, &Services::new()?, Keys::Stored)?);
-        let (tally, plan) = if let Some(path) = &self.mended {
-            let mut plan = build(config)?;
-            (replay::of_mended(&mut plan, path, self.at.as_deref(), self.already_redacted)?, plan)
-        } else {
-            let rejects = Rejects::open(&config, selection)?;
-            if self.print {
-                return print(rejects);
+        if self.print {
+            return print(Rejects::open(&Config::read(&file.path)?, selection)?);
+        }
+        let mut plan = file.plan(&Services::new()?, Keys::Stored)?;
+        let tally = match &self.mended {
+            Some(path) => {
+                replay::of_mended(&mut plan, path, self.at.as_deref(), self.already_redacted)?
             }
-            let mut plan = build(config)?;
-            (replay::of_rejects(&mut plan, rejects, self.again)?, plan)
+            None => replay::of_rejects(&mut plan, selection, self.again)?,
         };
         let (summary, status) =
             crate::run::drive(plan, true, ProgressBar::hidden()).map_err(replay::explain)?;

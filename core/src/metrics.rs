@@ -56,14 +56,19 @@ pub struct Series {
 /// A handle on the process's series that speaks for one component.
 #[derive(Clone, Default)]
 pub struct Metrics {
-    series: Arc<Mutex<BTreeMap<Series, Arc<AtomicI64>>>>,
-    lags: Arc<Mutex<BTreeMap<String, Lag>>>,
+    all: Arc<Registry>,
     component: String,
+}
+
+#[derive(Default)]
+struct Registry {
+    series: Mutex<BTreeMap<Series, Arc<AtomicI64>>>,
+    lags: Mutex<BTreeMap<String, Lag>>,
 }
 
 impl Metrics {
     pub fn of(&self, component: &str) -> Self {
-        Self { component: component.to_owned(), ..self.clone() }
+        Self { all: self.all.clone(), component: component.to_owned() }
     }
 
     pub fn component(&self) -> &str {
@@ -87,15 +92,15 @@ impl Metrics {
     }
 
     pub fn lag(&self) -> Lag {
-        lock(&self.lags).entry(self.component.clone()).or_default().clone()
+        lock(&self.all.lags).entry(self.component.clone()).or_default().clone()
     }
 
     /// Every component's series, sorted by name.
     pub fn snapshot(&self) -> Vec<(Series, i64)> {
-        for (component, lag) in lock(&self.lags).iter() {
+        for (component, lag) in lock(&self.all.lags).iter() {
             self.of(component).gauge(ACKNOWLEDGEMENT_LAG).set(lag.seconds());
         }
-        lock(&self.series)
+        lock(&self.all.series)
             .iter()
             .map(|(series, value)| (series.clone(), value.load(Ordering::Relaxed)))
             .collect()
@@ -103,7 +108,7 @@ impl Metrics {
 
     fn cell(&self, name: &str, label: Option<(&'static str, String)>) -> Arc<AtomicI64> {
         let series = Series { name: name.to_owned(), component: self.component.clone(), label };
-        lock(&self.series).entry(series).or_default().clone()
+        lock(&self.all.series).entry(series).or_default().clone()
     }
 }
 

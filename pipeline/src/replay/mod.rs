@@ -34,7 +34,8 @@ pub(crate) const RECORD_KEY: &str = "reject-records";
 pub(crate) const OVERSIZED_DIR: &str = "rejected/oversized";
 
 /// Turns a plan into one that replays these records. With `again`, also those replayed before.
-pub fn of_rejects(plan: &mut Plan, rejects: Rejects, again: bool) -> anyhow::Result<Tally> {
+pub fn of_rejects(plan: &mut Plan, selection: Selection, again: bool) -> anyhow::Result<Tally> {
+    let rejects = Rejects::open(&plan.config, selection)?;
     let (store, tally) = (&plan.key_store, rejects.tally());
     let keys = Keys { digest: store.hmac_key(DIGEST_KEY)?, record: store.hmac_key(RECORD_KEY)? };
     let ledger = plan.config.data_dir().join("rejected").join("replayed");

@@ -43,6 +43,7 @@ pub struct Deployment {
     pub sealer: Arc<RejectSealer>,
     pub specs: BTreeMap<String, Spec>,
     pub modules: BTreeMap<String, Arc<Loaded>>,
+    pub is_replay: bool,
 }
 
 /// One transform's module, in one revision.
@@ -169,7 +170,17 @@ impl Prepared {
         attempt: &Attempt,
     ) -> anyhow::Result<Self> {
         let revision = Arc::new(revision_of(&plan));
-        let Plan { config, topology, parts, key_store, recipe, specs, config_signers, .. } = plan;
+        let Plan {
+            config,
+            topology,
+            parts,
+            key_store,
+            recipe,
+            specs,
+            config_signers,
+            is_replay,
+            ..
+        } = plan;
         let mut modules = BTreeMap::new();
         for (node, part) in topology.nodes.iter().zip(&parts) {
             let Part::Transform { transform, module } = part else { continue };
@@ -187,7 +198,8 @@ impl Prepared {
             modules.insert(node.name.clone(), Arc::new(loaded));
         }
         let sealer = Arc::new(reject_sealer(&config, &key_store, data_dir)?);
-        let deployment = Deployment { recipe, revision, topology, sealer, specs, modules };
+        let deployment =
+            Deployment { recipe, revision, topology, sealer, specs, modules, is_replay };
         running.map_or(Ok(()), |running| deployment.check_follows(running, attempt))?;
 
         let mut sessions = HashMap::new();

@@ -38,7 +38,6 @@ pub struct Surroundings {
     pub workers: Arc<Workers>,
     pub stop: CancellationToken,
     pub once: bool,
-    pub is_replay: bool,
 }
 
 pub struct Graph {
@@ -222,7 +221,7 @@ impl Graph {
             module: module.subscribe(),
             max_state_bytes: settings.state.max_size.0,
             progress: progress.subscribe(),
-            is_replay: self.around.is_replay,
+            is_replay: deployment.is_replay,
         };
         let context = Context {
             name: name.into(),

@@ -49,8 +49,7 @@ impl Pipeline {
         let (metrics, watched) =
             (plan.recipe.services.metrics.clone(), std::mem::take(&mut plan.watched));
         let workers = Arc::new(Workers::start()?);
-        let is_replay = plan.is_replay;
-        let api = plan.config.settings.api.as_ref().filter(|api| api.enabled && !is_replay);
+        let api = plan.config.settings.api.as_ref().filter(|api| api.enabled && !plan.is_replay);
         let api = api.map(|api| api.serve(&metrics)).transpose()?;
 
         let attempt = Attempt::default();
@@ -64,15 +63,8 @@ impl Pipeline {
         let deployment = prepared.deployment.clone();
         reloading::announce(None, &deployment, &metrics, !once);
         let summary = Summary::new(metrics.clone(), &deployment.topology);
-        let mut graph = Graph::new(Surroundings {
-            data_dir: path,
-            metrics,
-            audit,
-            workers,
-            stop,
-            once,
-            is_replay,
-        });
+        let mut graph =
+            Graph::new(Surroundings { data_dir: path, metrics, audit, workers, stop, once });
         graph.take_over(prepared);
         Ok(Self { graph, deployment, watched, summary, _data_dir: data_dir, _api: api })
     }

@@ -28,6 +28,7 @@ pub struct Terms {
     pub revision: Arc<Revision>,
     pub allow_unredacted: bool,
     pub provenance_key: Option<String>,
+    pub is_replay: bool,
 }
 
 pub struct Relay {
@@ -158,6 +159,14 @@ impl Relay {
                     && from.revision != terms.revision =>
             {
                 return Ok(());
+            }
+            // What this sink rejected keeps the stamp that names the modules it went through.
+            (Some(from), Some(key))
+                if terms.is_replay
+                    && from.modules.is_empty()
+                    && batch.events.documents().roots().all(|root| root.get(key).is_some()) =>
+            {
+                batch.events.clone()
             }
             (Some(from), Some(key)) => Arc::new(audit::stamped(&batch.events, key, from)?),
             _ => batch.events.clone(),

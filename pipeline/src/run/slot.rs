@@ -194,6 +194,7 @@ impl Slot {
             allow_unredacted: deployment.kind(&self.name)
                 == Some(Kind::Sink { allow_unredacted: true }),
             provenance_key: deployment.spec(&self.name).provenance_key,
+            is_replay: deployment.is_replay,
         }
     }
 
