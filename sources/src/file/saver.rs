@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use sealpipe_core::Outage;
-use sealpipe_core::metrics::Metrics;
+use sealpipe_core::metrics::{self, Counter, Metrics};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -23,6 +23,7 @@ pub struct Saver {
     store: Arc<Mutex<Store>>,
     running: Option<JoinHandle<anyhow::Result<()>>>,
     outage: Outage,
+    errors: Counter,
     due_at: Instant,
     due_after_bytes: u64,
 }
@@ -33,6 +34,7 @@ impl Saver {
             store: Arc::new(Mutex::new(store)),
             running: None,
             outage: Outage::new(metrics, LONGEST_PAUSE),
+            errors: metrics.counter(metrics::CHECKPOINT_ERRORS),
             due_at: Instant::now(),
             due_after_bytes: 0,
         }
@@ -63,6 +65,7 @@ impl Saver {
         match &result {
             Ok(()) => self.outage.recovered(),
             Err(error) => {
+                self.errors.add(1);
                 self.due_at = Instant::now() + self.outage.failed(error);
                 self.due_after_bytes = u64::MAX;
             }
