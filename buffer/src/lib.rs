@@ -79,7 +79,8 @@ impl BufferConfig {
         self.max_size.filter(|_| self.medium == Medium::Memory).unwrap_or(DEFAULT_QUEUE).bytes()
     }
 
-    /// Puts `sink` behind a disk buffer if one is asked for. It encrypts if events may be unredacted.
+    /// Puts `sink` behind a disk buffer if one is asked for, or if an earlier config has left a
+    /// backlog. It encrypts if events may be unredacted.
     pub fn wrap(
         &self,
         sink: Box<dyn Sink>,
@@ -90,8 +91,12 @@ impl BufferConfig {
         if self.when_full != WhenFull::Block {
             return refuse("when_full", "sealpipe never drops events", "write \"block\"");
         }
+        let (keys, encrypts) = (keys.clone(), allow_unredacted);
+        let buffered = |max_bytes, only_for_backlog| -> Box<dyn Sink> {
+            Box::new(relay::Buffered { sink, max_bytes, keys, encrypts, only_for_backlog })
+        };
         match (&self.medium, self.max_size) {
-            (Medium::Memory, _) => Ok(sink),
+            (Medium::Memory, _) => Ok(buffered(self.queue_bytes() as u64, true)),
             (Medium::Disk, None) => refuse(
                 "",
                 "a disk buffer needs `max_size`",
@@ -100,10 +105,7 @@ impl BufferConfig {
             (Medium::Disk, Some(size)) if size < SMALLEST_ON_DISK => {
                 refuse("max_size", "too small for a disk buffer", "use \"1 MiB\" or more")
             }
-            (Medium::Disk, Some(ByteSize(max_bytes))) => {
-                let (keys, encrypts) = (keys.clone(), allow_unredacted);
-                Ok(Box::new(relay::Buffered { sink, max_bytes, keys, encrypts }))
-            }
+            (Medium::Disk, Some(ByteSize(max_bytes))) => Ok(buffered(max_bytes, false)),
         }
     }
 }

@@ -32,6 +32,12 @@ impl StateFile for Ledger {
     const VERSION: u32 = 1;
 }
 
+/// Where each segment in the folder starts.
+pub fn segments_in(disk: &dyn Disk, dir: &Path) -> io::Result<BTreeSet<u64>> {
+    let start_of = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".seg")?.parse().ok();
+    Ok(disk.list(dir)?.iter().filter_map(start_of).collect())
+}
+
 pub struct Log {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
@@ -56,10 +62,9 @@ impl Log {
             loaded => loaded?,
         };
         let saved = saved.unwrap_or_default();
-        let start_of =
-            |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".seg")?.parse().ok();
+
         let mut log = Self {
-            segments: disk.list(dir)?.iter().filter_map(start_of).collect(),
+            segments: segments_in(&*disk, dir)?,
             disk,
             dir: dir.to_owned(),
             segment_bytes: (max_bytes / 8).min(LARGEST_SEGMENT),

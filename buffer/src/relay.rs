@@ -13,8 +13,9 @@ use sealpipe_core::metrics::Gauge;
 use sealpipe_core::{Batch, Context, KeyStore, Outage, Outcome, Outputs, Sink, queue};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{BUFFER_BYTES, BUFFER_MAX_BYTES, Cipher, Item, Spool};
+use crate::{BUFFER_BYTES, BUFFER_MAX_BYTES, Cipher, Item, Spool, log};
 
+const DIR: &str = "buffer";
 /// These bound what a crash repeats.
 const SAVE_EVERY: Duration = Duration::from_millis(100);
 const SAVE_EVERY_BYTES: u64 = 8 << 20;
@@ -25,6 +26,7 @@ pub struct Buffered {
     pub max_bytes: u64,
     pub keys: KeyStore,
     pub encrypts: bool,
+    pub only_for_backlog: bool,
 }
 
 impl Sink for Buffered {
@@ -33,13 +35,17 @@ impl Sink for Buffered {
         input: queue::Receiver,
         context: Context,
     ) -> BoxFuture<'static, anyhow::Result<()>> {
+        let segments = log::segments_in(&RealDisk, &context.state_dir.join(DIR));
+        if self.only_for_backlog && segments.unwrap_or_default().is_empty() {
+            return self.sink.run(input, context);
+        }
         Box::pin(async { on_own_thread(&context.name.clone(), self.relay(input, context)).await })
     }
 }
 
 impl Buffered {
     async fn relay(self, input: queue::Receiver, context: Context) -> anyhow::Result<()> {
-        let dir = context.state_dir.join("buffer");
+        let dir = context.state_dir.join(DIR);
         let place = format!("the disk buffer in {}", dir.display());
         let cipher = Cipher::new(&self.keys.hmac_key("buffer")?, self.encrypts);
         let spool = Spool::open(Arc::new(RealDisk), &dir, self.max_bytes, cipher)

@@ -152,6 +152,18 @@ async fn a_full_buffer_pauses_input_until_the_sink_is_back() {
 }
 
 #[tokio::test]
+async fn a_backlog_is_delivered_even_if_the_config_no_longer_asks_for_a_disk() {
+    let (rig, sink) = (Rig::default(), Store::new(true));
+    store(&rig, false, &[numbered(0..2)]).await;
+    let wrapped = BufferConfig::default().wrap(Box::new(sink.clone()), &KeyStore::Ephemeral, false);
+    let (input, mut running) = rig.start_sink(wrapped.unwrap());
+    assert_eq!(patiently(send(&input, &numbered(2..3)).await).await, Delivered);
+    input.close();
+    running.finish().await.unwrap();
+    assert_eq!((sink.numbers(), segments(&rig)), (vec![0, 1, 2], vec![]));
+}
+
+#[tokio::test]
 async fn a_stop_does_not_wait_for_room() {
     let rig = Rig::default();
     let (input, mut running) = Store::new(false).start(&rig, false);

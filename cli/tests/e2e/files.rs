@@ -69,6 +69,16 @@ fn a_write_that_fails_halfway_is_taken_back_and_retried() {
 }
 
 #[test]
+fn a_source_does_not_chase_its_own_sinks_output() {
+    let project = Project::new(&COPY.replace("app.log", "*.ndjson"));
+    project.write("in.ndjson", numbered(0..3));
+    let running = project.start();
+    project.wait_for_log("endless loop");
+    assert_eq!(running.stop(), 0);
+    assert_eq!(project.read("out.ndjson"), numbered(0..3));
+}
+
+#[test]
 fn a_closed_pipe_ends_the_run_and_the_next_run_has_the_rest() {
     let project = Project::new(&COPY.replace("out.ndjson", "/dev/stdout"));
     project.write("app.log", numbered(0..5000));

@@ -233,6 +233,9 @@ fn advice(error: Error, line: &[u8]) -> &'static str {
         | (_, [b'{'] | [b'{', .., b'}', b','] | [b'"', .., b',']) => {
             "; to read a JSON array or pretty-printed objects, set `framing.method = \"json\"`"
         }
+        (Problem::Expected(_), _) if line[..error.offset].ends_with(b"\r") => {
+            "; lines must end in LF or CRLF, not in CR alone"
+        }
         (Problem::Expected(_), [first, ..]) if !b"{}]".contains(first) => {
             "; to read plain text, set `decoding.codec = \"text\"`"
         }

@@ -80,6 +80,7 @@ fn a_bad_line_is_one_reject_with_its_cause_and_its_neighbours_arrive() {
         (b"{\"a\":\"\xff\"}", "invalid_utf8", "at byte 6"),
         (b"\xff\xfe{\0}\0", "invalid_utf8", "UTF-16"),
         (b"\0{\0}\0", "invalid_utf8", "UTF-16"),
+        (b"{}\r{}", "malformed_json", "CR alone"),
         (b"7", "not_an_object", "not an object"),
         (b"[{\"a\":1}]", "not_an_object", "`framing.method = \"json\"`"),
         (b"{\"allowed\":false,\"allowed\":true}", "duplicate_key", "at byte 17"),

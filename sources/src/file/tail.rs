@@ -2,6 +2,7 @@
 //!
 //! The more files there are, the rarer the polls: they take about a thousandth of the time.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use sealpipe_core::disk::RealDisk;
 use sealpipe_core::metrics::{self, Gauge};
 use sealpipe_core::{Context, Origin, Outage, now_millis};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::checkpoint::{Checkpoint, Store};
 use super::cursor::Tools;
@@ -23,7 +24,8 @@ use crate::decode::InFlight;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 const POLL_UNWATCHED_EVERY: Duration = Duration::from_millis(250);
-const POLL_AT_LEAST_EVERY: Duration = Duration::from_secs(30);
+/// About what a scan spends on each file that it lists.
+const SCAN_COST: Duration = Duration::from_micros(3);
 /// A busy writer's lines are collected for this long, rather than sent one at a time.
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -32,7 +34,6 @@ struct Tail {
     context: Context,
     finder: Finder,
     tracker: Tracker,
-    in_flight: InFlight<Token>,
     watch: Watch,
     saver: Saver,
     read_outage: Outage,
@@ -60,10 +61,10 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
     let max_open =
         getrlimit(Resource::Nofile).current.map_or(4096, |limit| (limit / 4).clamp(4, 4096));
     let now = Instant::now();
+    let mut in_flight = InFlight::new(source.decoder, &context);
     let mut tail = Tail {
         finder: source.finder,
         tracker: Tracker::new(tools, checkpoint, context.once, max_open as usize),
-        in_flight: InFlight::new(source.decoder, &context),
         watch: Watch::default(),
         saver: Saver::new(store, &context.metrics),
         read_outage: Outage::new(&context.metrics, LONGEST_PAUSE),
@@ -84,30 +85,30 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
     // From here on the files are found again after a crash, whatever they are renamed to.
     tail.tracker.needs_save = true;
     let _ = tail.save().await; // A failure is logged and retried.
-    let result = tail.follow().await;
-    while let Some(token) = tail.in_flight.drain().await {
+    let result = tail.follow(&mut in_flight).await;
+    while let Some(token) = in_flight.drain().await {
         tail.tracker.delivered(token);
     }
     result.and(tail.save().await)
 }
 
 impl Tail {
-    async fn follow(&mut self) -> anyhow::Result<()> {
+    async fn follow(&mut self, in_flight: &mut InFlight<Token>) -> anyhow::Result<()> {
         let once = self.context.once;
         let mut has_read = false;
         while !self.context.stop.is_cancelled() {
-            self.send().await;
+            self.send(in_flight).await;
             self.report_failures()?;
             if !self.tracker.has_ready() && !self.tracker.needs_scan && !self.is_failing {
                 self.context.outlet.progress().caught_up(self.scanned_at);
             }
-            let can_read = self.tracker.has_ready() && self.in_flight.has_room();
+            let can_read = self.tracker.has_ready() && in_flight.has_room();
             if once && !self.tracker.has_ready() && !self.tracker.needs_scan {
                 // A file may have been rotated or added while the others were read.
                 if std::mem::take(&mut has_read) {
                     self.scan(false);
                     continue;
-                } else if self.in_flight.is_empty() {
+                } else if in_flight.is_empty() {
                     break;
                 }
             }
@@ -128,8 +129,8 @@ impl Tail {
             let wake_at = [save_at, look_at].into_iter().flatten().fold(scan_at, Instant::min);
             tokio::select! {
                 biased;
-                outcome = self.in_flight.outcome() => {
-                    if let Some(token) = self.in_flight.settle(outcome).await {
+                outcome = in_flight.outcome() => {
+                    if let Some(token) = in_flight.settle(outcome).await {
                         self.tracker.delivered(token);
                     }
                 }
@@ -146,11 +147,15 @@ impl Tail {
         Ok(())
     }
 
-    async fn send(&mut self) {
-        for Outgoing { path, piece, token } in std::mem::take(&mut self.tracker.outgoing) {
+    async fn send(&mut self, in_flight: &mut InFlight<Token>) {
+        while let Some(Outgoing { path, piece, token }) = self.tracker.outgoing.pop_front() {
             let (source, file) = (self.context.name.clone(), path.to_string_lossy().into_owned());
             let origin = Origin { source, file: Some(file), ..Origin::default() };
-            self.in_flight.send(Arc::new(origin), piece, token).await;
+            let mut sending = pin!(in_flight.send(Arc::new(origin), piece, token));
+            // However long the pipeline is stalled, new files are opened before rotation deletes them.
+            while timeout_at(self.next_poll, &mut sending).await.is_err() {
+                self.scan(false);
+            }
         }
     }
 
@@ -167,9 +172,9 @@ impl Tail {
 
     /// False if no file is included.
     fn scan(&mut self, skip_existing: bool) -> bool {
-        let started = Instant::now();
         self.scanned_at = now_millis();
         let listing = self.finder.list();
+        let files = listing.included.len() + listing.rotated.len() + listing.others.len() / 4;
         let matched = !listing.included.is_empty();
         let has_new_watch = !self.context.once && self.watch.update(&listing.dirs);
         self.tracker.scan(listing, skip_existing);
@@ -178,11 +183,11 @@ impl Tail {
         if !std::mem::take(&mut self.is_failing) {
             self.read_outage.recovered();
         }
-        let (now, cost) = (Instant::now(), started.elapsed());
+        let (now, cost) = (Instant::now(), SCAN_COST * files as u32);
         let (every, share) =
             if self.watch.is_complete { (POLL_EVERY, 1000) } else { (POLL_UNWATCHED_EVERY, 100) };
-        self.next_poll = now + (cost * share).clamp(every, POLL_AT_LEAST_EVERY);
-        self.next_scan = now + (cost * 4).max(LOOK_EVERY);
+        self.next_poll = now + (cost * share).max(every);
+        self.next_scan = now + (cost * 20).max(LOOK_EVERY);
         matched
     }
 

@@ -102,6 +102,21 @@ async fn a_file_that_is_rotated_while_the_reader_is_behind_is_finished() {
 }
 
 #[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_file_that_comes_and_goes_while_the_pipeline_is_stalled_is_read() {
+    let rig = Rig::default();
+    let (mut source, held) = behind(&rig, "*.log").await;
+    rig.append("brief.log", numbered(BURST..BURST + 1));
+    let path = rig.path("brief.log").canonicalize().unwrap();
+    let is_it = |fd: fs::DirEntry| fd.path().read_link().is_ok_and(|target| target == path);
+    eventually(|| fs::read_dir("/proc/self/fd").unwrap().flatten().any(is_it)).await;
+    fs::remove_file(&path).unwrap();
+    held.settle(Outcome::Delivered);
+    source.deliver(BURST as usize + 1, 0).await;
+    assert!(numbers(&source.events).contains(&BURST));
+}
+
+#[tokio::test]
 async fn a_truncation_with_no_copy_is_reported_and_reading_starts_again() {
     let rig = Rig::default();
     let (mut source, held) = behind(&rig, "app.log").await;

@@ -115,7 +115,7 @@ impl Tracker {
                         copy.path.display()
                     );
                     let token = super::Token(serial, Some(cursor.sent));
-                    self.outgoing.push(super::Outgoing {
+                    self.outgoing.push_back(super::Outgoing {
                         path,
                         piece: notice(TRUNCATED, message),
                         token,

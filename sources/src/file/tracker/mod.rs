@@ -5,7 +5,7 @@
 
 mod identify;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -80,7 +80,7 @@ pub struct Tracker {
     last_turn: Serial,
     /// Files that look like copies, with their size and when they reached it.
     suspects: HashMap<FileId, (u64, Instant)>,
-    pub outgoing: Vec<Outgoing>,
+    pub outgoing: VecDeque<Outgoing>,
     /// Files that could not be read. The next scan tries them again.
     pub failures: Vec<(PathBuf, io::Error)>,
     pub needs_scan: bool,
@@ -102,7 +102,7 @@ impl Tracker {
             ready: BTreeSet::new(),
             last_turn: 0,
             suspects: HashMap::new(),
-            outgoing: Vec::new(),
+            outgoing: VecDeque::new(),
             failures: Vec::new(),
             needs_scan: true,
             needs_save: false,
@@ -263,7 +263,7 @@ impl Tracker {
     fn retire(&mut self, serial: Serial, notice: Option<Piece>) {
         self.detach(serial, State::Retired);
         let path = self.files[&serial].cursor.file.path.clone();
-        self.outgoing.push(Outgoing { path, piece: notice, token: Token(serial, None) });
+        self.outgoing.push_back(Outgoing { path, piece: notice, token: Token(serial, None) });
     }
 
     /// Closes the files that are least needed, if this one has made too many.
