@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sealpipe_core::disk::{RealDisk, gather_from, on_own_thread};
 use sealpipe_core::metrics::Gauge;
@@ -53,19 +54,19 @@ impl Buffered {
         context.metrics.gauge(BUFFER_MAX_BYTES).set(self.max_bytes as i64);
         // The spool bounds what it hands out, so this queue never has to wait.
         let (output, sink_input) = queue::bounded(usize::MAX, Gauge::default());
-        let mut sink = tokio::spawn(self.sink.run(sink_input, context.clone()));
+        let sink = tokio::spawn(self.sink.run(sink_input, context.clone()));
+        let stop = context.stop.clone();
+        let sink = async {
+            match sink.await.context("it panicked")? {
+                // It has lost nothing, and what is still on its way can be stored.
+                Err(_) if stop.is_cancelled() => Ok(()),
+                ended => ended,
+            }
+        };
         let mut relay = Relay { spool, output, context, place };
-        let early_end = tokio::select! {
-            biased;
-            ended = &mut sink => Some(ended),
-            () = relay.run(input) => None,
-        };
+        let ended = tokio::try_join!(sink, relay.run(input).map(Ok));
         let Relay { mut spool, output, context, place } = relay;
-        output.close();
-        let ended = match early_end {
-            Some(ended) => ended,
-            None => sink.await,
-        };
+        drop(output);
         while spool.settle().await.is_some() {}
         let (component, bytes) = (&context.name, spool.backlog());
         context.metrics.gauge(BUFFER_BYTES).set(bytes as i64);
@@ -73,10 +74,7 @@ impl Buffered {
         if bytes > 0 {
             tracing::warn!(component, bytes, "events stay in {place} until the next run");
         }
-        // A sink that gives up on a stop has lost nothing.
-        ended
-            .context("it panicked")?
-            .or_else(|error| context.stop.is_cancelled().then_some(()).ok_or(error))
+        ended.map(drop)
     }
 }
 
@@ -127,16 +125,18 @@ impl Relay {
         let mut resending = Outage::new(&context.metrics, LONGEST_PAUSE);
         let backlog = context.metrics.gauge(BUFFER_BYTES);
         let (mut group, mut is_open, mut is_full) = (Vec::<Batch>::new(), true, false);
+        let mut has_given_up = false;
         loop {
             backlog.set(spool.backlog() as i64);
             let is_stopping = context.stop.is_cancelled();
             if !is_open && (is_stopping || spool.backlog() == 0) {
-                return;
+                return output.close();
             }
             if is_stopping && (is_full || writing.is_failing) {
                 group.clear(); // Their sources send them again in the next run.
             }
-            let (can_hand_out, needs_save) = (spool.can_hand_out(), spool.needs_save());
+            let (can_hand_out, needs_save) =
+                (spool.can_hand_out() && !has_given_up, spool.needs_save());
             if spool.unsaved_bytes() >= SAVE_EVERY_BYTES && !saving.is_failing {
                 saving.not_before = Instant::now();
             }
@@ -144,7 +144,8 @@ impl Relay {
                 biased;
                 Some(outcome) = spool.settle() => {
                     is_full = false;
-                    if outcome == Outcome::Retry && !is_stopping {
+                    has_given_up |= outcome == Outcome::Retry && context.stop.is_cancelled();
+                    if outcome == Outcome::Retry && !has_given_up {
                         reading.not_before = Instant::now() + resending.failed("a batch was not delivered");
                     } else {
                         resending.recovered();

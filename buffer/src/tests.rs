@@ -176,6 +176,19 @@ async fn a_stop_does_not_wait_for_room() {
 }
 
 #[tokio::test]
+async fn input_is_still_stored_after_the_sink_has_given_up_on_a_stop() {
+    let rig = Rig::default();
+    let (input, mut running) = Store::new(false).start(&rig, false);
+    running.stop.cancel();
+    for n in 0..10 {
+        assert_eq!(patiently(send(&input, &numbered(n..n + 1)).await).await, Delivered);
+    }
+    input.close();
+    running.finish().await.unwrap();
+    assert_eq!(drain(&rig).await.0, Vec::from_iter(0..10));
+}
+
+#[tokio::test]
 async fn a_batch_that_the_sink_lets_go_of_is_sent_again() {
     let (rig, sink) = (Rig::default(), Store { drops_first_batch: true, ..Store::new(true) });
     let (input, mut running) = sink.start(&rig, false);
