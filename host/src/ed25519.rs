@@ -5,7 +5,9 @@
 //! Both points are fixed, so each takes 32 additions from a table and no doubling. Nothing is secret,
 //! so nothing needs constant time.
 
+use std::array;
 use std::collections::HashMap;
+use std::hint::black_box;
 use std::sync::LazyLock;
 
 use curve25519_dalek::constants::ED25519_BASEPOINT_POINT;
@@ -83,18 +85,21 @@ impl Multiples {
     }
 
     /// Reads the scalar in base 256 with digits from -127 to 128. It is below 2^253, so no carry is left.
-    fn add_multiple(&self, mut sum: EdwardsPoint, scalar: &Scalar) -> EdwardsPoint {
+    fn add_multiple(&self, sum: EdwardsPoint, scalar: &Scalar) -> EdwardsPoint {
         let mut carry = 0;
-        for (row, &byte) in self.0.iter().zip(scalar.as_bytes()) {
-            let digit = usize::from(byte) + carry;
-            carry = usize::from(digit > 128);
-            match digit {
-                0 | 256 => {}
-                1..=128 => sum += &row[digit - 1],
-                _ => sum -= &row[255 - digit],
-            }
-        }
-        sum
+        let digits = scalar.as_bytes().map(|byte| {
+            let digit = i16::from(byte) + carry;
+            carry = i16::from(digit > 128);
+            digit - 256 * carry
+        });
+        // All are copied before any is added, so that their cache misses overlap.
+        let terms: [_; 32] =
+            array::from_fn(|row| self.0[row][usize::from(digits[row].unsigned_abs().max(1)) - 1]);
+        digits.iter().zip(&black_box(terms)).fold(sum, |sum, (digit, term)| match digit {
+            0 => sum,
+            1.. => sum + term,
+            _ => sum - term,
+        })
     }
 }
 
