@@ -3,6 +3,7 @@
 //! - What is held stays within a few requests' worth of memory; beyond that, input waits.
 //! - Events to send again go before new ones, so a single connection keeps their order.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -129,15 +130,18 @@ impl Backlog {
         self.again.pop_front().or_else(|| self.cut())
     }
 
-    /// One event to try a service with that has refused all else, from the least refused parcel.
+    /// One event to try a service with that has refused all else, of those least tried alone.
     ///
     /// The newest finds the end of a run of bad events, and one at random finds good ones among many.
     pub fn sample(&mut self, newest: bool) -> Option<Parcel> {
         let fresh = self.cut();
         self.again.extend(fresh);
-        let refusals = |parcel: &Parcel| parcel.suspicion.map(|suspicion| suspicion.refusals);
-        let parcels = self.again.iter_mut().enumerate().rev();
-        let (at, parcel) = parcels.min_by_key(|(_, parcel)| refusals(parcel))?;
+        let promise = |parcel: &Parcel| {
+            let tries = parcel.suspicion.map_or(0, |suspicion| suspicion.alone);
+            let arrival = parcel.events.last().map(|event| (event.batch.since, event.index));
+            (Reverse(tries), arrival.filter(|_| newest), parcel.events.len())
+        };
+        let (at, parcel) = self.again.iter_mut().enumerate().max_by_key(|(_, p)| promise(p))?;
         let last = parcel.events.len() - 1;
         if last == 0 {
             return self.again.remove(at);

@@ -2,9 +2,11 @@
 //!
 //! - Redirects are not followed, so credentials and events go only where the config says.
 //! - Messages name the service by scheme, host and port alone: a path can hold a token too.
+//! - Certificate files are read again after a failed connection, so a renewal needs no restart.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,7 +24,9 @@ const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub struct Endpoint {
-    client: Client,
+    client: Mutex<Client>,
+    /// What the client is made from, if it reads certificate files.
+    tls: Option<(TlsOptions, PathBuf)>,
     url: Url,
     name: String,
 }
@@ -48,8 +52,8 @@ impl Endpoint {
         let url = url.ok_or_else(|| {
             OptionError::new(key, "not an HTTP URL", "write it as https://HOST[:PORT]/PATH")
         })?;
-        let (is_plain, is_loopback) = (url.scheme() == "http", is_loopback(&url));
-        if is_plain && !is_loopback && !allow_plain_http {
+        let is_plain = url.scheme() == "http";
+        if is_plain && !is_loopback(&url) && !allow_plain_http {
             let problem = "events and credentials would cross the network unencrypted";
             let fix = "use https://, or set `allow_plain_http = true`";
             return Err(OptionError::new(key, problem, fix));
@@ -58,14 +62,16 @@ impl Endpoint {
             let fix = format!("start `{key}` with https://, or remove `tls`");
             return Err(OptionError::new("tls", "it has no effect on plain HTTP", fix));
         }
-        let client = if is_plain { plain_client() } else { tls.apply(client(), base_dir)? };
-        let client = if is_loopback { client.no_proxy() } else { client };
-        let client = client.build().map_err(|error| {
-            let fix = "check that the key is the certificate's, and that the system has CA \
-                       certificates or `tls.ca_file` is set";
-            OptionError::new("tls", describe(error), fix)
-        })?;
-        Ok(Self { client, name: url.origin().ascii_serialization(), url })
+        Ok(Self {
+            client: Mutex::new(client_for(&url, tls, base_dir)?),
+            tls: (*tls != TlsOptions::default()).then(|| (tls.clone(), base_dir.into())),
+            name: url.origin().ascii_serialization(),
+            url,
+        })
+    }
+
+    fn client(&self) -> MutexGuard<'_, Client> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// It may hold credentials, so it is not for messages.
@@ -81,9 +87,14 @@ impl Endpoint {
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<Response, Failure> {
-        let request = self.client.request(method, url).headers(headers).body(body);
+        let request = self.client().request(method, url).headers(headers).body(body);
         let exchange = async { Response::read(request.send().await?).await };
         exchange.await.map_err(|error| {
+            if let Some((tls, base_dir)) = &self.tls
+                && let Ok(renewed) = client_for(&self.url, tls, base_dir)
+            {
+                *self.client() = renewed;
+            }
             let cause = format!("no answer from {}: {}", self.name, describe(error));
             FailureKind::Unreachable.because(cause)
         })
@@ -121,6 +132,17 @@ impl Response {
         let headers = std::mem::take(response.headers_mut());
         Ok(Self { status: response.status(), headers, body })
     }
+}
+
+fn client_for(url: &Url, tls: &TlsOptions, base_dir: &Path) -> Result<Client, OptionError> {
+    let client =
+        if url.scheme() == "http" { plain_client() } else { tls.apply(client(), base_dir)? };
+    let client = if is_loopback(url) { client.no_proxy() } else { client };
+    client.build().map_err(|error| {
+        let fix = "check that the key is the certificate's, and that the system has CA \
+                   certificates or `tls.ca_file` is set";
+        OptionError::new("tls", describe(error), fix)
+    })
 }
 
 pub(super) fn client() -> ClientBuilder {

@@ -19,7 +19,7 @@ use super::{Bounds, Failure, FailureKind, Pacing, Reply, Service, Verdict};
 
 /// How long a stop waits for progress from a service that is failing, and from one that is not.
 const STOP_PATIENCE_FAILING: Duration = Duration::from_secs(1);
-const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_PATIENCE: Duration = Duration::from_secs(4);
 /// With `--once`, nobody is there to mend a service that refuses everything.
 const ONCE_FRUITLESS_PAUSES: u32 = 8;
 const HELD_BACK: &str = "the service has accepted nothing since, so the fault may not be the \

@@ -21,10 +21,8 @@ pub type RequestNumber = u64;
 pub struct Suspicion {
     /// The last request sent before their first refusal was known.
     since: RequestNumber,
-    /// How many of the requests that held them were refused.
-    pub refusals: u32,
-    /// How many of those held one event.
-    alone: u32,
+    /// How often the event has been refused on its own.
+    pub alone: u32,
 }
 
 /// What was known when a request was sent.
@@ -68,10 +66,9 @@ impl Refusals {
     /// Notes the refusal of a request that held this many events.
     pub fn refused(&mut self, earlier: Option<Suspicion>, events: usize) -> Suspicion {
         self.in_a_row += 1;
-        let Suspicion { since, refusals, alone } =
-            earlier.unwrap_or(Suspicion { since: self.last_sent, refusals: 0, alone: 0 });
-        let alone = alone.saturating_add((events == 1).into());
-        Suspicion { since, refusals: refusals.saturating_add(1), alone }
+        let Suspicion { since, alone } =
+            earlier.unwrap_or(Suspicion { since: self.last_sent, alone: 0 });
+        Suspicion { since, alone: alone.saturating_add((events == 1).into()) }
     }
 
     /// Whether to reject an event that was just refused alone, while `others` are unsettled.

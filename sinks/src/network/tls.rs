@@ -7,7 +7,7 @@ use reqwest::{Certificate, ClientBuilder, Identity};
 use sealpipe_core::OptionError;
 use serde::Deserialize;
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
     /// Authorities to trust beside the system's.

@@ -40,7 +40,6 @@ pub struct Region(String);
 impl Region {
     /// The option, or else the environment's region.
     pub fn new(option: Option<String>) -> Result<Self, OptionError> {
-        let variable = |name| std::env::var(name).ok().filter(|value: &String| !value.is_empty());
         let name =
             option.or_else(|| variable("AWS_REGION")).or_else(|| variable("AWS_DEFAULT_REGION"));
         let name = name.ok_or_else(|| {
@@ -57,7 +56,12 @@ impl Region {
         Ok(Self(name))
     }
 
+    /// The service's address in this region, unless the environment names another.
     pub fn endpoint(&self, service: &str) -> String {
+        let own = format!("AWS_ENDPOINT_URL_{}", service.to_uppercase());
+        if let Some(url) = variable(&own).or_else(|| variable("AWS_ENDPOINT_URL")) {
+            return url;
+        }
         let domain = match self.0.split('-').next() {
             Some("cn") => "amazonaws.com.cn",
             Some("eusc") => "amazonaws.eu",
@@ -65,6 +69,10 @@ impl Region {
         };
         format!("https://{service}.{}.{domain}/", self.0)
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 pub struct AwsSigner {
