@@ -5,33 +5,39 @@ use sealpipe_json::Value;
 use super::Error;
 
 /// Rewrites a JSON string, quotes included, without decoding it. It may stop once `out` reaches `end`.
+///
+/// Bytes are copied a word at a time as they are tested, since a short `memcpy` is a call to the
+/// host in WebAssembly.
 pub fn string(mut raw: &[u8], end: usize, out: &mut Vec<u8>) {
     while out.len() < end {
-        let room = raw.len().min(end - out.len());
-        let (plain, rest) = raw.split_at(plain_length(&raw[..room]));
-        out.extend_from_slice(plain);
-        if plain.len() == room {
-            return;
+        if let Some(word) = raw.first_chunk::<8>() {
+            let plain = plain_length(u64::from_le_bytes(*word));
+            out.extend_from_slice(word);
+            if plain == 8 {
+                raw = &raw[8..];
+                continue;
+            }
+            out.truncate(out.len() - 8 + plain);
+            raw = &raw[plain..];
         }
-        raw = &rest[rewrite_character(rest, out)..];
+        raw = match raw {
+            [] => return,
+            [b'\\' | 0x7f.., ..] => &raw[rewrite_character(raw, out)..],
+            [plain, rest @ ..] => {
+                out.push(*plain);
+                rest
+            }
+        };
     }
 }
 
 /// The number of bytes before the first backslash, DEL or non-ASCII byte.
 #[inline]
-fn plain_length(text: &[u8]) -> usize {
+fn plain_length(word: u64) -> usize {
     const ONES: u64 = u64::MAX / 255;
-    let (words, tail) = text.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let word = u64::from_le_bytes(*word);
-        // Carries and borrows start only at a byte that is itself a stop, so the lowest bit is exact.
-        let backslashes = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
-        let stops = (word | word.wrapping_add(ONES) | backslashes) & (ONES << 7);
-        if stops != 0 {
-            return index * 8 + stops.trailing_zeros() as usize / 8;
-        }
-    }
-    words.len() * 8 + tail.iter().take_while(|&&byte| byte < 0x7f && byte != b'\\').count()
+    // Carries and borrows start only at a byte that is itself a stop, so the lowest bit is exact.
+    let backslashes = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
+    ((word | word.wrapping_add(ONES) | backslashes) & (ONES << 7)).trailing_zeros() as usize / 8
 }
 
 /// Writes the escape or character that opens `raw`, and returns its length there.

@@ -4,28 +4,27 @@
 //! - A scalar whose name means nothing costs one memo lookup.
 //! - A picked value is not entered.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 
 use sealpipe_sdk::json::{Kind, Value};
 use sealpipe_sdk::search::FoundInBatch;
 
+use crate::marks::Marks;
 use crate::memo::{Memos, Name};
 use crate::pairs::{self, Role};
 use crate::rules::{Action, PathState, Rule, RuleBits, Rules, Scopes, Type, indices};
-
-/// A flattened key is marked only by a sibling that shares one of its last few prefixes.
-const MAX_PREFIXES: usize = 8;
 
 /// What a value inherits from all that stands above it.
 #[derive(Clone, Copy, Default)]
 pub struct Context {
     /// The exceptions in force.
     pub exceptions: RuleBits,
-    pub off: RuleBits,
     pub path: PathState,
     pub scopes: Scopes,
     /// Which of several interleaved streams it belongs to.
     pub lane: u32,
+    /// The content rules are off.
+    pub is_preview: bool,
 }
 
 /// A value that a rule has picked. Nodes are given by position.
@@ -39,18 +38,19 @@ pub struct Pick {
     pub context: Context,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub struct Chunk {
     /// Chunks with the same stream are joined: a lane and the hash of a key.
     pub stream: (u32, u32),
     pub value: usize,
+    pub exceptions: RuleBits,
 }
 
 #[derive(Default)]
 pub struct Findings {
     pub picks: Vec<Pick>,
     pub chunks: Vec<Chunk>,
-    /// The context of each value that has text matches, and of each chunk.
+    /// The context of each value that has text matches.
     pub contexts: Vec<(usize, Context)>,
     /// Objects and their keys that text rules match, with the exceptions in force.
     pub keys: Vec<(usize, usize, RuleBits)>,
@@ -75,14 +75,6 @@ struct Member {
     name: Name,
 }
 
-/// The scopes that markers have set, by the dotted prefix of their keys.
-#[derive(Default)]
-struct Marks {
-    union: Scopes,
-    plain: Scopes,
-    flattened: BTreeMap<Vec<u8>, Scopes>,
-}
-
 pub struct Walk<'a, 'v> {
     pub rules: &'a Rules,
     pub memos: &'a mut Memos,
@@ -94,6 +86,7 @@ pub struct Walk<'a, 'v> {
 
 impl<'v> Walk<'_, 'v> {
     /// Judges all that the root holds.
+    #[inline(never)]
     pub fn run(mut self, context: Context) {
         let Findings { picks, chunks, contexts, keys, pending, .. } = self.findings;
         picks.clear();
@@ -116,54 +109,39 @@ impl<'v> Walk<'_, 'v> {
         let takes_all = groups.may_pick_any_name(context.scopes) || self.has_matches(object);
         let mut members = std::mem::take(&mut self.findings.members);
         self.gather(object, takes_all, &mut members);
-        let (mut marks, mut pair_name) = (Marks::default(), None);
+        let (mut marks, mut has_value) = (Marks::default(), false);
         for member in &members {
-            let value = object.at(member.value);
-            match (member.name.role, value.kind()) {
-                (Role::Name, Kind::String) => pair_name = pair_name.or(Some(value)),
-                (Role::Index, Kind::Number) => {
-                    let mix = |lane: u32, digit: &u8| lane.wrapping_mul(31) ^ u32::from(*digit);
-                    context.lane = value.raw().iter().fold(context.lane, mix);
-                }
-                _ => {}
+            has_value |= member.name.role == Role::Value;
+            if member.name.role == Role::Index && object.at(member.value).kind() == Kind::Number {
+                let mix = |lane: u32, digit: &u8| lane.wrapping_mul(31) ^ u32::from(*digit);
+                context.lane = object.at(member.value).raw().iter().fold(context.lane, mix);
             }
             if member.name.rules & groups.marking != 0 {
                 self.mark(member, &context, &mut marks);
             }
         }
-        if !takes_all && groups.may_pick_any_name(marks.all()) {
+        if marks.union != 0 && !takes_all && groups.may_pick_any_name(marks.union) {
             self.gather(object, true, &mut members);
         }
-        for member in &mut members {
-            let key = object.at(member.label);
-            if let Some(label) = pair_name.filter(|_| member.name.role == Role::Value) {
-                let name = self.memos.name(self.rules, label);
-                member.name.rules |= name.rules;
-                member.name.excluded |= name.excluded;
-                member.label = label.position();
-            } else if member.name.role == Role::Name
-                && key.is("key")
-                && pairs::attribute(object).is_some()
-            {
-                (member.name.rules, member.name.excluded) = (0, RuleBits::MAX);
-            }
+        if has_value {
+            self.name_pair(object, &mut members);
+        }
+        for member in &members {
+            let key = object.at(member.value - 1);
             if member.name.has_match {
                 self.findings.keys.push((object.position(), key.position(), context.exceptions));
             }
-            self.judge(
-                object,
-                member,
-                Context { scopes: context.scopes | marks.of(key), ..context },
-            );
+            self.visit(object, member, &context, context.scopes | marks.of(key));
         }
         self.findings.members = members;
     }
 
-    #[inline]
+    #[inline(never)]
     fn gather(&mut self, object: Value<'v>, takes_all: bool, members: &mut Vec<Member>) {
+        let (text, start) = (self.root.raw(), self.root.span().start);
         members.clear();
         for (key, value) in object.members() {
-            let name = self.memos.name(self.rules, key);
+            let name = self.memos.key(self.rules, key, &text[key.span().start + 1 - start..]);
             if name.matters | value.is_container() | takes_all {
                 members.push(Member {
                     label: key.position(),
@@ -174,6 +152,28 @@ impl<'v> Walk<'_, 'v> {
         }
     }
 
+    /// In `{name, value}`, lets the value go by that name as well.
+    #[inline(never)]
+    fn name_pair(&mut self, object: Value<'v>, members: &mut [Member]) {
+        let (mut label, mut rules, mut excluded) = (None, 0, 0);
+        for member in members.iter_mut().filter(|member| member.name.role == Role::Name) {
+            if object.at(member.value).kind() == Kind::String {
+                let name = self.memos.name(self.rules, object.at(member.value));
+                (rules, excluded) = (rules | name.rules, excluded | name.excluded);
+                label.get_or_insert(member.value);
+            }
+            if pairs::attribute(object).is_some() {
+                (member.name.rules, member.name.excluded) = (0, RuleBits::MAX);
+            }
+        }
+        for member in members.iter_mut().filter(|member| member.name.role == Role::Value) {
+            member.name.rules |= rules;
+            member.name.excluded |= excluded;
+            member.label = label.unwrap_or(member.label);
+        }
+    }
+
+    #[inline(never)]
     fn array(&mut self, array: Value<'v>, pending: &Pending) {
         let (groups, context) = (&self.rules.groups, pending.context);
         let mut marks = Marks::default();
@@ -201,49 +201,81 @@ impl<'v> Walk<'_, 'v> {
                 label = Some(element);
             }
             if takes_all || element.is_container() || member.name.rules != 0 {
-                let attribute = (marks.all() != 0).then(|| pairs::attribute(element)).flatten();
+                let attribute = (marks.union != 0).then(|| pairs::attribute(element)).flatten();
                 let marked = attribute.map_or(0, |(label, _)| marks.of(label));
-                self.judge(array, &member, Context { scopes: context.scopes | marked, ..context });
+                self.visit(array, &member, &context, context.scopes | marked);
             }
         }
     }
 
+    #[inline(never)]
     fn mark(&mut self, member: &Member, context: &Context, marks: &mut Marks) {
-        for index in indices(member.name.rules & self.rules.groups.marking & !context.off) {
-            let rule = &self.rules.all[index];
-            let (value, kind) = unwrapped(self.root.at(member.value));
-            if self.holds(rule, value, kind, context) {
-                marks.add(self.root.at(member.label), rule.marks);
+        let (value, kind) = unwrapped(self.root.at(member.value));
+        let candidates = member.name.rules
+            & self.rules.groups.marking
+            & self.rules.groups.by_type[type_of(value, kind) as usize]
+            & self.allowed(context, context.scopes);
+        for index in indices(candidates) {
+            if self.holds(&self.rules.all[index], value, context) {
+                marks.add(self.root.at(member.label), self.rules.all[index].marks);
             }
+        }
+    }
+
+    #[inline(always)]
+    fn allowed(&mut self, context: &Context, scopes: Scopes) -> RuleBits {
+        let off = if context.is_preview { self.rules.groups.content } else { 0 };
+        self.memos.allowed(self.rules, scopes) & !off
+    }
+
+    /// Settles the usual case, in which no rule is a candidate, and has any other judged.
+    #[inline(always)]
+    fn visit(&mut self, parent: Value<'v>, member: &Member, context: &Context, scopes: Scopes) {
+        let (groups, value) = (&self.rules.groups, parent.at(member.value));
+        let mut candidates = member.name.rules | groups.nameless & !member.name.excluded;
+        candidates &= self.allowed(context, scopes) & !groups.marking;
+        if !value.is_container() {
+            let has_matches = self.has_matches(value);
+            candidates &= groups.by_type[type_of(value, value.kind()) as usize];
+            if has_matches || candidates & !groups.keeping_only_text != 0 {
+                self.judge(parent, member, Context { scopes, ..*context }, candidates);
+            }
+        } else if candidates != 0 || context.path != 0 || member.name.rules != 0 {
+            self.judge(parent, member, Context { scopes, ..*context }, candidates);
+        } else {
+            let context = Context { scopes, ..*context };
+            self.findings.pending.push(Pending {
+                position: member.value,
+                name: member.name,
+                context,
+            });
         }
     }
 
     /// Applies exceptions, then the first rule that picks the value, or else queues what it holds.
-    fn judge(&mut self, parent: Value<'v>, member: &Member, mut context: Context) {
+    #[inline(never)]
+    fn judge(
+        &mut self,
+        parent: Value<'v>,
+        member: &Member,
+        mut context: Context,
+        candidates: RuleBits,
+    ) {
         let groups = &self.rules.groups;
         let (value, kind) = unwrapped(parent.at(member.value));
-        let has_matches = self.has_matches(value);
-        let mut candidates = (member.name.rules | groups.nameless & !member.name.excluded)
-            & !(context.off | groups.marking);
-        if !has_matches && !value.is_container() {
-            candidates &= !groups.keeping_only_text;
-        }
-        if context.path != 0
-            && member.label != 0
-            && (value.is_container() || has_matches || candidates & groups.with_paths != 0)
-        {
-            let label = parent.at(member.label).as_str().unwrap_or_default();
-            context.path = self.rules.paths.step(context.path, &label);
+        let candidates = candidates & groups.by_type[type_of(value, kind) as usize];
+        if context.path != 0 && member.label != 0 {
+            context.path = self.memos.step(self.rules, context.path, parent.at(member.label));
         }
         for index in indices(candidates & groups.keeping) {
-            if self.holds(&self.rules.all[index], value, kind, &context) {
+            if self.holds(&self.rules.all[index], value, &context) {
                 context.exceptions |= 1 << index;
             }
         }
         let (mut opened, mut is_chunk) = (0, false);
         for index in indices(candidates & !groups.keeping) {
             let rule = &self.rules.all[index];
-            if rule.is_spared(context.exceptions) || !self.holds(rule, value, kind, &context) {
+            if rule.is_spared(context.exceptions) || !self.holds(rule, value, &context) {
                 continue;
             }
             opened |= rule.opens;
@@ -260,37 +292,34 @@ impl<'v> Walk<'_, 'v> {
         if value.is_container() {
             let name = if kind == Kind::Array { member.name } else { Name::default() };
             self.findings.pending.push(Pending { position: value.position(), name, context });
-        } else if has_matches || is_chunk {
+        } else if self.has_matches(value) {
             self.findings.contexts.push((value.position(), context));
         }
         if is_chunk {
             let key = if member.label == 0 { 0 } else { parent.at(member.label).key_hash() };
-            self.findings
-                .chunks
-                .push(Chunk { stream: (context.lane, key), value: value.position() });
+            let (stream, exceptions) = ((context.lane, key), context.exceptions);
+            self.findings.chunks.push(Chunk { stream, value: value.position(), exceptions });
         }
     }
 
-    #[inline]
-    fn holds(&mut self, rule: &Rule, value: Value<'_>, kind: Kind, context: &Context) -> bool {
-        rule.types & 1 << type_of(value, kind) as u8 != 0
-            && (rule.inside == 0 || rule.inside & context.scopes != 0)
-            && rule.outside & context.scopes == 0
-            && (rule.path_ends == 0 || rule.path_ends & context.path != 0)
+    /// Tests what the masks of names, types and scopes could not.
+    #[inline(always)]
+    fn holds(&mut self, rule: &Rule, value: Value<'_>, context: &Context) -> bool {
+        (rule.path_ends == 0 || rule.path_ends & context.path != 0)
             && (rule.value.is_none() && rule.unless.is_none() && rule.check.is_none()
                 || self.text_holds(rule, value))
     }
 
+    #[inline(never)]
     fn text_holds(&mut self, rule: &Rule, value: Value<'_>) -> bool {
         if value.is_container() {
             return rule.value.is_none() && rule.check.is_none();
         }
-        let text = if value.is_text() { value.decoded() } else { value.raw().into() };
-        if rule.check.is_some_and(|check| !check.passes(&text)) {
-            return false;
-        }
-        let mut matches = |pattern: usize| self.memos.value(self.rules, &text) >> pattern & 1 != 0;
-        rule.value.is_none_or(&mut matches) && !rule.unless.is_some_and(matches)
+        let bytes = || if value.is_text() { value.decoded() } else { value.raw().into() };
+        let mut matches = |test| self.memos.test(self.rules, test, value.raw(), || text_of(value));
+        rule.check.is_none_or(|check| check.passes(&bytes()))
+            && rule.value.is_none_or(&mut matches)
+            && !rule.unless.is_some_and(matches)
     }
 
     #[inline]
@@ -299,32 +328,9 @@ impl<'v> Walk<'_, 'v> {
     }
 }
 
-impl Marks {
-    fn add(&mut self, key: Value<'_>, scopes: Scopes) {
-        let key = key.decoded();
-        // `event.name` speaks for its whole record, and `part.0.type` only for `part.0`.
-        match memchr::memrchr(b'.', &key).filter(|_| *key != *b"event.name") {
-            Some(dot) => *self.flattened.entry(key[..dot].to_vec()).or_default() |= scopes,
-            None => self.plain |= scopes,
-        }
-        self.union |= scopes;
-    }
-
-    #[inline]
-    fn all(&self) -> Scopes {
-        self.union
-    }
-
-    #[inline]
-    fn of(&self, key: Value<'_>) -> Scopes {
-        if self.flattened.is_empty() {
-            return self.plain;
-        }
-        let key = key.decoded();
-        let prefixes = memchr::memrchr_iter(b'.', &key).take(MAX_PREFIXES);
-        let scopes = prefixes.filter_map(|dot| self.flattened.get(&key[..dot]));
-        scopes.fold(self.plain, |all, scopes| all | scopes)
-    }
+/// What rules see of a scalar: a string's decoded text, or any other's JSON.
+pub fn text_of(value: Value<'_>) -> Cow<'_, str> {
+    value.as_str().unwrap_or_else(|| String::from_utf8_lossy(value.raw()))
 }
 
 pub fn matches_within<'a>(matches: &'a [FoundInBatch], value: Value<'_>) -> &'a [FoundInBatch] {

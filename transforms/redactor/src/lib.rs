@@ -11,6 +11,7 @@ mod engine;
 mod explain;
 mod fields;
 mod markers;
+mod marks;
 mod memo;
 mod names;
 mod options;

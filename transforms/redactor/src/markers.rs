@@ -13,18 +13,13 @@ pub const MAX_VERSION_BYTES: usize = 64;
 
 /// `<hmac-sha256:VERSION:HEX:LENGTH>`
 pub fn digest(key_version: &str, canonical: &[u8], length: usize) -> String {
-    format!("{DIGEST}{key_version}:{}:{length}>", hex(&hmac::sha256(KEY_NAME, canonical)))
+    format!("{DIGEST}{key_version}:{}:{length}>", hex::encode(hmac::sha256(KEY_NAME, canonical)))
 }
 
 /// `<pseudonym:VERSION:HEX>`. No JSON text starts as its message does, so it never equals a digest.
 pub fn pseudonym(key_version: &str, text: &[u8]) -> String {
     let digest = hmac::sha256(KEY_NAME, &[b"pseudonym:", text].concat());
-    format!("{PSEUDONYM}{key_version}:{}>", hex(&digest[..PSEUDONYM_BYTES]))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+    format!("{PSEUDONYM}{key_version}:{}>", hex::encode(&digest[..PSEUDONYM_BYTES]))
 }
 
 pub fn is_version_byte(byte: &u8) -> bool {

@@ -3,14 +3,16 @@
 //! - A verdict is reused only for the same bytes; the hash just picks where to look.
 //! - Memory is fixed: a new text takes the place of an old one.
 
-use sealpipe_sdk::json::{Kind, Value, key_hash};
+use sealpipe_sdk::json::{Value, key_hash};
 
 use crate::names;
 use crate::pairs::Role;
-use crate::rules::{RuleBits, Rules};
+use crate::rules::{PathState, RuleBits, Rules, Scopes, VALUE_SETS};
 
 const SLOTS: usize = 4096;
 const MAX_TEXT_BYTES: usize = 160;
+const HEAD_BYTES: usize = 32;
+const SCOPE_SLOTS: usize = 61;
 
 /// What a name calls for.
 #[derive(Clone, Copy, Default)]
@@ -25,30 +27,87 @@ pub struct Name {
     pub matters: bool,
 }
 
-#[derive(Default)]
+/// One bit for each value test: whether it has been run, and whether it matched.
+#[derive(Clone, Copy, Default)]
+struct Tests {
+    run: u128,
+    matched: u128,
+}
+
 pub struct Memos {
     names: Memo<Name>,
-    values: Memo<u128>,
+    values: Memo<Tests>,
+    /// A key's latest step along the paths: from where, and to where.
+    steps: Memo<(PathState, PathState)>,
+    scopes: [Option<(Scopes, RuleBits)>; SCOPE_SLOTS],
+}
+
+impl Default for Memos {
+    fn default() -> Self {
+        let (names, values, steps) = Default::default();
+        Self { names, values, steps, scopes: [None; SCOPE_SLOTS] }
+    }
 }
 
 impl Memos {
-    /// For a key, or for a string that serves as a name.
+    /// `onward` is the document from the key's first letter on.
     #[inline(always)]
-    pub fn name(&mut self, rules: &Rules, name: Value<'_>) -> &Name {
-        let raw = name.unquoted();
-        let hash = if name.kind() == Kind::Key { name.key_hash() } else { key_hash(raw) };
-        self.names.get(hash, raw, || judge_name(rules, name))
+    pub fn key(&mut self, rules: &Rules, key: Value<'_>, onward: &[u8]) -> &Name {
+        let (hash, length) = (key.key_hash(), key.span().len() - 2);
+        if self.names.starts_with_known(hash, onward, length) {
+            return &self.names.slots[hash as usize % SLOTS].verdict;
+        }
+        self.names.get(hash, key.unquoted(), || judge_name(rules, key))
     }
 
-    /// One bit for each of [`Rules::value_patterns`] that matches.
-    pub fn value(&mut self, rules: &Rules, text: &[u8]) -> u128 {
-        *self.values.get(key_hash(&text[..text.len().min(MAX_TEXT_BYTES)]), text, || {
-            let found = rules.value_patterns.find(&String::from_utf8_lossy(text));
-            found.iter().fold(0, |bits, found| bits | 1 << found.pattern)
-        })
+    /// For any string that serves as a name.
+    pub fn name(&mut self, rules: &Rules, name: Value<'_>) -> &Name {
+        self.names.get(hash(name.unquoted()), name.unquoted(), || judge_name(rules, name))
+    }
+
+    /// Whether a rule's `value` or `unless` matches the text that `raw` stands for.
+    pub fn test<T: AsRef<str>>(
+        &mut self,
+        rules: &Rules,
+        test: usize,
+        raw: &[u8],
+        text: impl FnOnce() -> T,
+    ) -> bool {
+        let known = self.values.get(hash(raw), raw, Tests::default);
+        if known.run >> test & 1 == 0 {
+            let set = test % VALUE_SETS;
+            for found in rules.value_patterns[set].find(text().as_ref()) {
+                known.matched |= 1 << (found.pattern * VALUE_SETS + set);
+            }
+            known.run |= 1 << test;
+        }
+        known.matched >> test & 1 != 0
+    }
+
+    pub fn step(&mut self, rules: &Rules, from: PathState, key: Value<'_>) -> PathState {
+        let known = self.steps.get(hash(key.unquoted()), key.unquoted(), Default::default);
+        if known.0 != from {
+            *known = (from, rules.paths.step(from, &key.as_str().unwrap_or_default()));
+        }
+        known.1
+    }
+
+    /// The field rules that these scopes allow.
+    #[inline]
+    pub fn allowed(&mut self, rules: &Rules, scopes: Scopes) -> RuleBits {
+        match &mut self.scopes[scopes as usize % SCOPE_SLOTS] {
+            Some((known, allowed)) if *known == scopes => *allowed,
+            slot => slot.insert((scopes, rules.allowed_in(scopes))).1,
+        }
     }
 }
 
+#[inline]
+fn hash(text: &[u8]) -> u32 {
+    key_hash(&text[..text.len().min(MAX_TEXT_BYTES)])
+}
+
+#[cold]
 fn judge_name(all: &Rules, name: Value<'_>) -> Name {
     let text = name.as_str().unwrap_or_default();
     let words = names::words(&text);
@@ -65,70 +124,86 @@ fn judge_name(all: &Rules, name: Value<'_>) -> Name {
     }
 }
 
-type Slot<T> = Option<(Vec<u8>, T)>;
-
-/// Two texts may share a hash's place, so that a chance collision costs nothing.
+/// Two texts may share a hash's place, so that a chance collision costs little.
 struct Memo<T> {
     slots: Box<[Slot<T>; SLOTS]>,
     unremembered: T,
 }
 
+#[derive(Clone, Default)]
+struct Slot<T> {
+    /// The text's first bytes, padded with zeros.
+    head: [u8; HEAD_BYTES],
+    length: Option<u8>,
+    tail: Box<[u8]>,
+    verdict: T,
+}
+
 impl<T: Copy + Default> Default for Memo<T> {
     fn default() -> Self {
-        let slots =
-            vec![None; SLOTS].try_into().unwrap_or_else(|_| unreachable!("the length fits"));
+        let slots = vec![Slot::default(); SLOTS].try_into();
+        let slots = slots.unwrap_or_else(|_| unreachable!("the length fits"));
         Self { slots, unremembered: T::default() }
     }
 }
 
 impl<T: Copy> Memo<T> {
+    /// Whether the hash's own slot holds the first `length` bytes of `text`. It may say no wrongly.
+    /// It reads past them and masks, since a branch on each key's length would often be mispredicted.
     #[inline(always)]
-    fn get(&mut self, hash: u32, text: &[u8], judge: impl FnOnce() -> T) -> &T {
-        let at = hash as usize % SLOTS;
-        if !self.holds(at, text) {
-            return self.get_slowly(at, text, judge);
-        }
-        self.slots[at].as_ref().map_or(&self.unremembered, |(_, verdict)| verdict)
+    fn starts_with_known(&self, hash: u32, text: &[u8], length: usize) -> bool {
+        static MASKS: [[u8; HEAD_BYTES]; 2] = [[u8::MAX; HEAD_BYTES], [0; HEAD_BYTES]];
+        let slot = &self.slots[hash as usize % SLOTS];
+        let mask = MASKS.as_flattened().get(HEAD_BYTES.wrapping_sub(length)..);
+        let (Some(mask), Some(text)) = (mask.and_then(<[u8]>::first_chunk), text.first_chunk())
+        else {
+            return false;
+        };
+        let (text, mask, head) = (words(text), words(mask), words(&slot.head));
+        let difference = (0..4).fold(0, |all, at| all | (text[at] & mask[at]) ^ head[at]);
+        difference == 0 && slot.length == Some(length as u8)
     }
 
-    #[inline(always)]
-    fn holds(&self, at: usize, text: &[u8]) -> bool {
-        self.slots[at].as_ref().is_some_and(|(known, _)| same(known, text))
-    }
-
-    #[cold]
     #[inline(never)]
-    fn get_slowly(&mut self, mut at: usize, text: &[u8], judge: impl FnOnce() -> T) -> &T {
-        if self.holds(at ^ 1, text) {
-            at ^= 1;
-        } else if text.len() > MAX_TEXT_BYTES {
+    fn get(&mut self, hash: u32, text: &[u8], judge: impl FnOnce() -> T) -> &mut T {
+        if text.len() > MAX_TEXT_BYTES {
             self.unremembered = judge();
-            return &self.unremembered;
-        } else {
-            if self.slots[at].is_some() {
-                self.slots.swap(at, at ^ 1);
-            }
-            self.slots[at] = Some((text.to_vec(), judge()));
+            return &mut self.unremembered;
         }
-        self.slots[at].as_ref().map_or(&self.unremembered, |(_, verdict)| verdict)
+        let (at, length) = (hash as usize % SLOTS, Some(text.len() as u8));
+        let (start, tail) = text.split_at(text.len().min(HEAD_BYTES));
+        let holds = |slot: &Slot<T>| {
+            slot.length == length
+                && same(&slot.head[..start.len()], start)
+                && same(&slot.tail, tail)
+        };
+        if holds(&self.slots[at]) {
+            return &mut self.slots[at].verdict;
+        } else if holds(&self.slots[at ^ 1]) {
+            return &mut self.slots[at ^ 1].verdict;
+        } else if self.slots[at].length.is_some() {
+            self.slots.swap(at, at ^ 1);
+        }
+        let mut head = [0; HEAD_BYTES];
+        head[..start.len()].copy_from_slice(start);
+        self.slots[at] = Slot { head, length, tail: tail.into(), verdict: judge() };
+        &mut self.slots[at].verdict
     }
 }
 
-/// `a == b`, a word at a time. In WebAssembly that operator calls a loop over single bytes.
+#[inline(always)]
+fn words(bytes: &[u8; HEAD_BYTES]) -> [u64; 4] {
+    std::array::from_fn(|at| u64::from_le_bytes(bytes.as_chunks().0[at]))
+}
+
+/// `a == b` for texts of one length. In WebAssembly that operator calls a loop over single bytes.
 #[inline(always)]
 fn same(a: &[u8], b: &[u8]) -> bool {
-    #[inline(always)]
-    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        a.first_chunk::<N>() == b.first_chunk::<N>() && a.last_chunk::<N>() == b.last_chunk::<N>()
-    }
-    a.len() == b.len()
-        && match a.len() {
-            8.. => {
-                a.last_chunk::<8>() == b.last_chunk::<8>()
-                    && a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).all(|(a, b)| a == b)
-            }
-            4.. => ends::<4>(a, b),
-            2.. => ends::<2>(a, b),
-            _ => ends::<1>(a, b),
+    match a.len() {
+        8.. => {
+            a.last_chunk::<8>() == b.last_chunk::<8>()
+                && a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).all(|(a, b)| a == b)
         }
+        _ => a.iter().zip(b).all(|(a, b)| a == b),
+    }
 }

@@ -21,7 +21,7 @@ pub struct Span {
 pub fn confirm(
     rules: &Rules,
     memos: &mut Memos,
-    text: &[u8],
+    text: &str,
     matches: impl Iterator<Item = Found>,
     exceptions: RuleBits,
 ) -> Vec<Span> {
@@ -29,13 +29,15 @@ pub fn confirm(
     for found in matches {
         let Some(index) = rules.of_text_pattern(found.pattern) else { continue };
         let (rule, range) = (&rules.all[index], found.start..found.end);
-        let excuses = |pattern| memos.value(rules, &text[range.clone()]) >> pattern & 1 != 0;
+        let found = text.get(range.clone()).unwrap_or_default();
+        // No scalar's JSON starts with a space, so this never meets the memo's verdict on one.
+        let excuses = |test| memos.test(rules, test, &[b" ", found.as_bytes()].concat(), || found);
         if rule.is_spared(exceptions) || rule.unless.is_some_and(excuses) {
             continue;
         }
         let span = |range| Span { range, rule: index, continues: false };
         match rule.check {
-            Some(check) => spans.extend(check.spans(text, range).into_iter().map(span)),
+            Some(check) => spans.extend(check.spans(text.as_bytes(), range).into_iter().map(span)),
             None => spans.push(span(range)),
         }
     }
@@ -44,7 +46,7 @@ pub fn confirm(
     }
     let keeps = |span: &Span| rules.all[span.rule].action == Some(Action::Keep);
     spans.sort_by_key(|span| (span.range.start, !keeps(span)));
-    let markers = markers::runs(text);
+    let markers = markers::runs(text.as_bytes());
     // Each exception's matches are disjoint, so only its latest can hold a later span.
     let mut kept: Vec<Span> = Vec::new();
     spans.retain(|span| {

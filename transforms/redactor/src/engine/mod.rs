@@ -1,10 +1,11 @@
 //! Redacts one document: an event, the JSON in one of its strings, or the subject of a preview.
 
+mod evidence;
 mod picks;
 mod strings;
 
 use sealpipe_evidence::canonical::{self, Error};
-use sealpipe_sdk::json::{Editor, Indexer, Value};
+use sealpipe_sdk::json::{Editor, Indexer, Node, Value};
 use sealpipe_sdk::search::FoundInBatch;
 use sealpipe_sdk::{ConfigError, Setup};
 
@@ -34,6 +35,9 @@ pub struct Workspace {
     indexer: Indexer,
     canonical: canonical::Writer,
     buffer: Vec<u8>,
+    nodes: Vec<Node>,
+    preview: Vec<u8>,
+    spare_editor: Editor,
     /// How many digests the event has been given.
     digests: usize,
 }
@@ -69,6 +73,9 @@ impl Default for Workspace {
             indexer: Indexer::new(usize::MAX),
             canonical: canonical::Writer::default(),
             buffer: Vec::new(),
+            nodes: Vec::new(),
+            preview: Vec::new(),
+            spare_editor: Editor::default(),
             digests: 0,
         }
     }
@@ -147,6 +154,7 @@ impl Pass<'_, '_> {
         self.workspace.hits[first..].iter_mut().for_each(|hit| hit.node = node);
     }
 
+    #[inline(never)]
     fn locate_hits(&mut self, first: usize, holds_fragments: bool) {
         let Workspace { hits, memos, .. } = self.workspace;
         hits[first..].sort_by_key(|hit| hit.node);

@@ -1,13 +1,11 @@
 //! Carries out the actions of field rules.
 
-use std::collections::BTreeSet;
-
 use sealpipe_evidence::canonical::Error;
-use sealpipe_sdk::hmac;
-use sealpipe_sdk::json::{Editor, Kind, Value, write_escaped, write_string};
+use sealpipe_sdk::json::{Kind, Value, write_escaped};
 
+use super::evidence::Stems;
 use super::{Pass, Workspace};
-use crate::fields::{Context, Pick, matches_within, unwrapped};
+use crate::fields::{Context, Pick, unwrapped};
 use crate::markers::{self, MASK};
 use crate::rules::Action;
 
@@ -15,20 +13,14 @@ use crate::rules::Action;
 /// a long stream does not outgrow the limit on an event's size.
 const MAX_SHORT_DIGESTS: usize = 4096;
 const DIGEST_BYTES: usize = 96;
-/// Evidence fields are looked up among their siblings, so an object gets only so many.
-const MAX_EVIDENCE_PER_OBJECT: usize = 16;
-
-const DIGEST: &str = "_hmac_sha256";
-const LENGTH: &str = "_bytes";
-const VERSION: &str = "_key_version";
-const PREVIEW: &str = "_preview";
 
 impl<'v> Pass<'_, 'v> {
     /// Leaves `picks` in document order, and without those that were already redacted.
+    #[inline(never)]
     pub(super) fn replace_picks(&mut self, picks: &mut Vec<Pick>) -> Result<(), Error> {
         picks.retain(|pick| !self.is_redacted(pick));
         picks.sort_unstable_by_key(|pick| pick.value);
-        let (engine, mut stems) = (self.engine, BTreeSet::new());
+        let (engine, mut stems) = (self.engine, Stems::default());
         for pick in picks {
             let (field, parent) = (self.root.at(pick.value), self.root.at(pick.parent));
             let value = unwrapped(field).0;
@@ -44,7 +36,7 @@ impl<'v> Pass<'_, 'v> {
                     self.replace(field, &pseudonym);
                 }
                 Some(Action::Evidence) if let Some(stem) = self.free_stem(pick, &mut stems) => {
-                    self.replace_by_evidence(parent, field, &stem, &pick.context)?;
+                    self.replace_by_evidence(field, stem, &pick.context)?;
                 }
                 Some(Action::Digest | Action::Evidence) => {
                     self.replace_by_digest(field, &pick.context)?
@@ -84,13 +76,14 @@ impl<'v> Pass<'_, 'v> {
             _ => (field.span(), br#"{"stringValue":""#, b"\"}"),
         };
         self.editor.splice_with(span, |out| {
-            out.extend_from_slice(before);
+            // A byte at a time, since a short copy is a call to the host in WebAssembly.
+            before.iter().for_each(|byte| out.push(*byte));
             write_escaped(out, text);
-            out.extend_from_slice(after);
+            after.iter().for_each(|byte| out.push(*byte));
         });
     }
 
-    fn canonical(&mut self, value: Value<'_>) -> Result<&[u8], Error> {
+    pub(super) fn canonical(&mut self, value: Value<'_>) -> Result<&[u8], Error> {
         let Workspace { canonical, buffer, .. } = self.workspace;
         buffer.clear();
         canonical.compact(value, buffer).map(|()| &buffer[..])
@@ -113,108 +106,15 @@ impl<'v> Pass<'_, 'v> {
         };
         // A preview is JSON text, whose quotes would not suit every language that a string may hold.
         if engine.preview_chars > 0 && !is_nested {
-            text.extend([" ", &self.preview(value, context)?]);
+            text.push(' ');
+            text.extend(self.preview(value, context)?.iter().copied().map(char::from));
         }
         self.replace(field, &text);
         Ok(())
     }
-
-    /// What a member's evidence fields are named after. None if it must be digested in place, as
-    /// when the producer has written a digest of its own.
-    fn free_stem(&mut self, pick: &Pick, taken: &mut BTreeSet<(usize, String)>) -> Option<String> {
-        let key = self.root.at(pick.value - 1);
-        if key.kind() != Kind::Key
-            || self.nesting > 0
-            || self.workspace.memos.name(&self.engine.rules, key).has_match
-        {
-            return None;
-        }
-        let key = key.as_str()?;
-        let stem = key.strip_suffix("_payload").unwrap_or(&key);
-        let siblings = (pick.parent, String::new())..(pick.parent + 1, String::new());
-        let has_room = taken.range(siblings).count() < MAX_EVIDENCE_PER_OBJECT;
-        let clashes = |(other, _): (Value<'_>, _)| {
-            let other = other.decoded();
-            let suffix = other.strip_prefix(stem.as_bytes()).unwrap_or_default();
-            self.evidence_suffixes().any(|ours| ours.as_bytes() == suffix)
-        };
-        let is_free = has_room
-            && taken.insert((pick.parent, stem.into()))
-            && !self.root.at(pick.parent).members().any(clashes);
-        is_free.then(|| stem.into())
-    }
-
-    fn evidence_suffixes(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let (describes, previews) = (self.engine.describes_evidence, self.engine.preview_chars > 0);
-        let wanted =
-            [(DIGEST, true), (LENGTH, describes), (VERSION, describes), (PREVIEW, previews)];
-        wanted.into_iter().filter_map(|(suffix, is_wanted)| is_wanted.then_some(suffix))
-    }
-
-    fn replace_by_evidence(
-        &mut self,
-        parent: Value<'v>,
-        field: Value<'v>,
-        stem: &str,
-        context: &Context,
-    ) -> Result<(), Error> {
-        let quoted = |text: &str| {
-            let mut json = Vec::with_capacity(text.len() + text.len() / 4);
-            write_string(&mut json, text);
-            json
-        };
-        let canonical = self.canonical(field)?;
-        let digest = markers::hex(&hmac::sha256(markers::KEY_NAME, canonical));
-        let length = length(field, canonical);
-        self.editor.remove(parent, field);
-        for suffix in self.evidence_suffixes() {
-            let json = match suffix {
-                DIGEST => quoted(&digest),
-                LENGTH => length.to_string().into_bytes(),
-                VERSION => quoted(&self.engine.key_version),
-                _ => quoted(&self.preview(field, context)?),
-            };
-            self.editor.set(parent, &[stem, suffix].concat(), &json);
-        }
-        Ok(())
-    }
-
-    /// The start of a value's JSON, as Python spaces it, after all but the content rules have run.
-    fn preview(&mut self, value: Value<'v>, context: &Context) -> Result<String, Error> {
-        let (mut editor, first_hit) = (Editor::default(), self.workspace.hits.len());
-        let inner = Pass {
-            engine: self.engine,
-            workspace: self.workspace,
-            root: value,
-            matches: matches_within(self.matches, value),
-            context: Context { off: self.engine.rules.groups.content, ..*context },
-            editor: &mut editor,
-            nesting: self.nesting,
-        };
-        inner.run(false)?;
-        self.adopt_hits(first_hit, value.position());
-
-        let Workspace { canonical, buffer, indexer, .. } = self.workspace;
-        let (start, mut done) = (value.span().start, 0);
-        buffer.clear();
-        editor.drain(value, |span, text| {
-            buffer.extend_from_slice(&value.raw()[done..span.start - start]);
-            buffer.extend_from_slice(text);
-            done = span.end - start;
-        });
-        let mut preview = Vec::with_capacity(self.engine.preview_chars + 16);
-        if done == 0 {
-            canonical.spaced(value, self.engine.preview_chars, &mut preview)?;
-        } else {
-            buffer.extend_from_slice(&value.raw()[done..]);
-            let redacted = indexer.parse(buffer).expect("edits keep JSON valid");
-            canonical.spaced(redacted.root(), self.engine.preview_chars, &mut preview)?;
-        }
-        Ok(String::from_utf8(preview).expect("canonical JSON is ASCII"))
-    }
 }
 
 /// The length that goes with a digest: a string's bytes, or those of any other value's canonical JSON.
-fn length(value: Value<'_>, canonical: &[u8]) -> usize {
+pub(super) fn length(value: Value<'_>, canonical: &[u8]) -> usize {
     if value.is_text() { value.decoded().len() } else { canonical.len() }
 }

@@ -9,7 +9,7 @@ use sealpipe_sdk::search::FoundInBatch;
 
 use super::Pass;
 use crate::embedded::Fragments;
-use crate::fields::{Chunk, Context, Findings, Pick, matches_within};
+use crate::fields::{Chunk, Context, Findings, Pick, matches_within, text_of};
 use crate::markers::{self, MASK};
 use crate::rules::Action;
 use crate::text::{self, Span};
@@ -21,9 +21,10 @@ const MAX_NESTING: usize = 6;
 type Edit = (Range<usize>, String);
 
 impl<'v> Pass<'_, 'v> {
+    #[inline(never)]
     pub(super) fn scrub_values(&mut self, findings: &mut Findings) -> Result<(), Error> {
         findings.contexts.sort_unstable_by_key(|(node, _)| *node);
-        findings.chunks.sort_unstable();
+        findings.chunks.sort_unstable_by_key(|chunk| (chunk.stream, chunk.value));
         let (contexts, outer) = (&findings.contexts, self.context);
         let context_of = |node: usize| {
             let at = contexts.binary_search_by_key(&node, |(node, _)| *node);
@@ -31,7 +32,7 @@ impl<'v> Pass<'_, 'v> {
         };
         let mut joined = Vec::new();
         for stream in findings.chunks.chunk_by(|a, b| a.stream == b.stream) {
-            self.search_stream(stream, &context_of(stream[0].value), &mut joined);
+            self.search_stream(stream, &mut joined);
         }
         joined.sort_by_key(|(node, _)| *node);
 
@@ -56,7 +57,7 @@ impl<'v> Pass<'_, 'v> {
     }
 
     /// Searches a stream's joined text, and adds each chunk's share of the matches to `out`.
-    fn search_stream(&mut self, chunks: &[Chunk], context: &Context, out: &mut Vec<(usize, Span)>) {
+    fn search_stream(&mut self, chunks: &[Chunk], out: &mut Vec<(usize, Span)>) {
         if chunks.len() < 2 {
             return;
         }
@@ -71,7 +72,7 @@ impl<'v> Pass<'_, 'v> {
                 .is_some_and(|rule| rules.all[rule].across_chunks || self.nesting > 0)
         });
         let memos = &mut self.workspace.memos;
-        let mut spans = text::confirm(rules, memos, joined.as_bytes(), matches, context.exceptions);
+        let mut spans = text::confirm(rules, memos, &joined, matches, chunks[0].exceptions);
         text::merge(&mut spans);
         text::split(&spans, &ends, |index, span| out.push((chunks[index].value, span)));
     }
@@ -83,9 +84,9 @@ impl<'v> Pass<'_, 'v> {
         context: Context,
     ) -> Result<(), Error> {
         let (rules, matches) = (&self.engine.rules, matches_within(self.matches, value));
-        let text = value.as_str().unwrap_or_else(|| String::from_utf8_lossy(value.raw()));
+        let text = text_of(value);
         let (memos, found) = (&mut self.workspace.memos, matches.iter().map(|hit| hit.found));
-        spans.extend(text::confirm(rules, memos, text.as_bytes(), found, context.exceptions));
+        spans.extend(text::confirm(rules, memos, &text, found, context.exceptions));
         let mut edits = Vec::new();
         if self.nesting < MAX_NESTING
             && matches.iter().any(|hit| rules.of_text_pattern(hit.found.pattern).is_none())
@@ -153,6 +154,7 @@ impl<'v> Pass<'_, 'v> {
     }
 
     /// Masks secrets that stand in keys, and numbers any key that would repeat a sibling's.
+    #[inline(never)]
     pub(super) fn scrub_keys(&mut self, findings: &Findings) {
         let rules = &self.engine.rules;
         for keys in findings.keys.chunk_by(|a, b| a.0 == b.0) {
@@ -163,8 +165,7 @@ impl<'v> Pass<'_, 'v> {
                 let key = self.root.at(key);
                 let name = key.as_str().unwrap_or_default();
                 let (memos, found) = (&mut self.workspace.memos, rules.text_patterns.find(&name));
-                let spans =
-                    text::confirm(rules, memos, name.as_bytes(), found.into_iter(), exceptions);
+                let spans = text::confirm(rules, memos, &name, found.into_iter(), exceptions);
                 let mut edits = self.edits(key, &name, spans);
                 if edits.is_empty() {
                     continue;
@@ -185,8 +186,6 @@ impl<'v> Pass<'_, 'v> {
         text::merge(&mut spans);
         let version = &self.engine.key_version;
         let edits = spans.into_iter().map(|Span { range, rule, continues }| {
-            // A pattern over bytes may end inside a character.
-            let range = text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end);
             let found = &text[range.clone()];
             if continues {
                 return (range, String::new());

@@ -42,7 +42,7 @@ fn content_becomes_a_digest_and_its_metadata_stays() {
 #[test]
 fn a_digest_names_its_key_version_and_length() {
     let mut redactor = testkit::setup("{}").key("digest", "2027-a").start::<Redactor>().unwrap();
-    let hex = markers::hex(&hmac::sha256("digest", br#""caf\u00e9""#));
+    let hex = hex::encode(hmac::sha256("digest", br#""caf\u00e9""#));
     for (event, want) in [
         (r#"{"prompt":"café"}"#, format!(r#"{{"prompt":"<hmac-sha256:2027-a:{hex}:5>"}}"#)),
         (

@@ -45,8 +45,8 @@ fn a_payload_becomes_its_digest_and_a_redacted_preview() {
     let event = r#"{"request_payload":{"z":"é","token":1.0},"a":{"request_payload":1}}"#;
     let digest = sealpipe_sdk::hmac::sha256("digest", br#"{"token":1.0,"z":"\u00e9"}"#);
     let want = format!(
-        r#"{{"a":{{"request_payload":1}},"request_hmac_sha256":"{}","request_preview":"{}"}}"#,
-        markers::hex(&digest),
+        r#"{{"request_hmac_sha256":"{}","request_preview":"{}","a":{{"request_payload":1}}}}"#,
+        hex::encode(digest),
         r#"{\"token\": \"█\", \"z\": \""#
     );
     assert_redacts(options, &[(event, &want)]);

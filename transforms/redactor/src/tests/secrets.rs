@@ -38,6 +38,7 @@ fn a_secret_is_found_in_any_structure() {
             r#"{"h":[["x-api-key","«a»"],["accept","b"]],"rawHeaders":["Host","a","Cookie","«b»"]}"#,
             r#"{"argv":["run","--api-key","«a»","--verbose","b"]}"#,
             r#"{"env":[{"name":"DB_PASSWORD","value":"«a»"},{"Value":"«b»","Key":"secret"}]}"#,
+            r#"{"key":"k1","name":"password","value":"«a»"}"#,
             r#"{"a":[{"key":"http.request.header.cookie","value":{"stringValue":"«a»"}}]}"#,
             r#"{"openai_key":"«§»","tokens":["«§»","word"],"auth":{"value":"«§»","user_id":"§"}}"#,
             r#"{"user_api_key_hash":"«sk-1234»"}"#,
