@@ -19,8 +19,16 @@ pub struct Keywords {
     prefilter: Prefilter,
     /// In order of their bytes.
     literals: Vec<Literal>,
-    /// Where the literals with each first byte start, and last their number.
-    starts: Vec<usize>,
+    /// By folded first byte.
+    families: Box<[Family; 256]>,
+}
+
+/// The literals that start with one byte.
+struct Family {
+    literals: Range<usize>,
+    /// One bit for each [`second_byte`] that one of them allows.
+    second_bytes: u64,
+    all_start_words: bool,
 }
 
 struct Literal {
@@ -47,8 +55,8 @@ impl Keywords {
         }
         let prefilter = Prefilter::new(users.keys().map(Vec::as_slice));
         let literals = Vec::from_iter(users.into_iter().map(Literal::new));
-        let start = |byte| literals.partition_point(|known| usize::from(known.folded[0]) < byte);
-        Ok(Self { prefilter, starts: (0..=256).map(start).collect(), literals })
+        let families = Box::new(std::array::from_fn(|byte| Family::new(&literals, byte)));
+        Ok(Self { prefilter, literals, families })
     }
 
     /// Calls `visit` with the offset and pattern of each keyword that starts in `range`, in order.
@@ -64,9 +72,13 @@ impl Keywords {
         }
         self.prefilter.each(text, range, &mut |at| {
             let (before, rest) = text.split_at(at);
-            let (first, head) = (usize::from(fold(rest[0])), first_word(rest));
-            for literal in &self.literals[self.starts[first]..self.starts[first + 1]] {
-                if head & literal.mask != literal.head || !literal.opens(rest) {
+            let (family, head) = (&self.families[usize::from(fold(rest[0]))], first_word(rest));
+            if family.second_bytes & second_byte((head >> 8) as u8) == 0 {
+                return at + 1;
+            }
+            let opening = self.literals[family.literals.clone()].iter();
+            for literal in opening.filter(|literal| head & literal.mask == literal.head) {
+                if !literal.opens(rest) {
                     continue;
                 }
                 for &(pattern, starts_word) in &literal.users {
@@ -77,9 +89,39 @@ impl Keywords {
                     }
                 }
             }
-            at + 1
+            at + if family.all_start_words { digits_to_pass(before, rest).max(1) } else { 1 }
         });
     }
+}
+
+impl Family {
+    fn new(all: &[Literal], first: usize) -> Self {
+        let start = |byte| all.partition_point(|literal| usize::from(literal.folded[0]) < byte);
+        let literals = start(first)..start(first + 1);
+        let members = || all[literals.clone()].iter();
+        let allowed =
+            |literal: &Literal| literal.folded.get(1).map_or(u64::MAX, |b| second_byte(*b));
+        Self {
+            second_bytes: members().map(allowed).fold(0, |all, bits| all | bits),
+            all_start_words: members().flat_map(|literal| &literal.users).all(|user| user.1),
+            literals,
+        }
+    }
+}
+
+#[inline]
+fn second_byte(byte: u8) -> u64 {
+    1 << (fold(byte) % 64)
+}
+
+/// The length of the run of digits that opens `rest`, unless an escape that ends inside it may let
+/// a word start there. Every digit of a long number would otherwise be a candidate.
+#[inline]
+fn digits_to_pass(before: &[u8], rest: &[u8]) -> usize {
+    if !rest[0].is_ascii_digit() || before.iter().rev().take(5).any(|byte| b"\\%".contains(byte)) {
+        return 0;
+    }
+    rest.iter().take_while(|byte| byte.is_ascii_digit()).count()
 }
 
 impl Literal {

@@ -12,7 +12,7 @@ const LANES: usize = 64;
 /// How many of a literal's bytes are tested.
 const DEPTH: usize = 5;
 /// Each group of eight buckets costs another set of shuffles, so a short list gets only one.
-const MAX_GROUPS: usize = 3;
+const MAX_GROUPS: usize = 5;
 const MAX_LITERALS_IN_ONE_GROUP: usize = 24;
 
 /// For each tested byte, the buckets that allow each low and each high half.
@@ -54,7 +54,7 @@ impl Prefilter {
         Self { level: Level::new(), groups: tables.collect() }
     }
 
-    /// Calls `visit` with each candidate in `range`, in order. It returns where to go on from.
+    /// Calls `visit` with each candidate in `range`, in order. It returns a later offset to go on from.
     #[inline]
     pub fn each(&self, text: &[u8], range: Range<usize>, visit: &mut dyn FnMut(usize) -> usize) {
         match <&[Tables; MAX_GROUPS]>::try_from(&self.groups[..]) {
@@ -77,14 +77,16 @@ fn each<S: Simd, const GROUPS: usize>(
 ) {
     let mut start = range.start;
     while start < range.end {
-        // No call in this loop, so that the tables stay in registers.
+        // Most blocks have no candidate, and this loop passes them with no call.
         let mut bits = 0;
-        while bits == 0
-            && start < range.end
+        while start < range.end
             && let Some(window) = text[start..].first_chunk()
         {
             bits = candidates(simd, groups, window);
-            start += if bits == 0 { LANES } else { 0 };
+            if bits != 0 {
+                break;
+            }
+            start += LANES;
         }
         if bits == 0 && start < range.end {
             let mut padded = [0; LANES + DEPTH];
@@ -92,12 +94,9 @@ fn each<S: Simd, const GROUPS: usize>(
             bits = candidates(simd, groups, &padded);
         }
         let mut next = start;
-        while bits != 0 {
-            let at = start + bits.trailing_zeros() as usize;
-            if (next..range.end).contains(&at) {
-                next = visit(at);
-            }
-            bits &= bits - 1;
+        while bits != 0 && start + (bits.trailing_zeros() as usize) < range.end {
+            next = visit(start + bits.trailing_zeros() as usize);
+            bits &= if next - start < LANES { u64::MAX << (next - start) } else { 0 };
         }
         start = next.max(start + LANES);
     }
@@ -141,7 +140,7 @@ fn pass_rate(bucket: &Bucket) -> f32 {
         b' ' | b'"' => 0.06,
         b'e' | b't' | b'a' | b'o' | b'i' | b'n' | b's' | b'r' => 0.035,
         b'a'..=b'z' | b'0'..=b'9' | b':' | b',' | b'_' => 0.013,
-        b'A'..=b'Z' | b'-' | b'.' | b'/' | b'\\' => 0.006,
+        b'A'..=b'Z' | b'-' | b'.' | b'/' | b'\\' => 0.01,
         _ => 0.001,
     };
     let set = |bits: u16| (0..16u8).filter(move |value| bits >> value & 1 != 0);
