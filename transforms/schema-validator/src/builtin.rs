@@ -1,4 +1,7 @@
 //! The schemas of the control's four event formats.
+//!
+//! `jsonschema` looks up fewer than 15 `properties` by name, which the index makes quick, and
+//! otherwise goes through every member. So the busiest formats keep theirs in two groups.
 
 use sealpipe_sdk::{ConfigError, Setup};
 use serde_json::Value as Tree;

@@ -1,18 +1,18 @@
 //! Lets `jsonschema` read an event through its index, so that no tree is built.
 //!
-//! - An error carries no copy of the value that failed.
-//! - `uniqueItems` sorts, so no input makes it quadratic.
-//! - A number past the range of `f64` counts as the largest `f64` of its sign.
+//! An error carries no copy of the value that failed.
 
 use std::borrow::Cow;
-use std::io::Write;
+use std::cell::OnceCell;
 use std::ops::ControlFlow;
 
 use jsonschema::JsonType;
 use jsonschema::json::{Array, Json, Node, NodeIdentity, Object, cmp};
 use jsonschema_value::LazyInstance;
-use sealpipe_sdk::json::{Indexer, Kind, Value, key_hash, write_string};
+use sealpipe_sdk::json::{Indexer, Kind, Value, key_hash, write_escaped, write_string};
 use serde_json::{Number, Value as Tree};
+
+use crate::values::{all_differ, number, same_bytes, text_of};
 
 pub type Compiled = jsonschema::Validator<Indexed>;
 
@@ -23,7 +23,9 @@ pub struct Indexed;
 
 /// One event, and a table of the members of the object that the schema starts at.
 pub struct Subject<'a> {
-    text: &'a str,
+    json: &'a [u8],
+    /// The same, made when keys are first listed: one pass over all is quicker than one for each.
+    json_text: OnceCell<&'a str>,
     target: Value<'a>,
     member_count: usize,
     /// By key hash, the position of the first key that falls there, or 0.
@@ -31,10 +33,16 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// `text` is the whole of the document that `target` is in.
-    pub fn new(text: &'a [u8], target: Value<'a>) -> Self {
-        let text = simdutf8::basic::from_utf8(text).expect("the index checked it");
-        let mut subject = Self { text, target, member_count: 0, first_keys: [0; SLOTS] };
+    /// `json` is the whole of the document that `target` is in.
+    #[inline(never)]
+    pub fn new(json: &'a [u8], target: Value<'a>) -> Self {
+        let mut subject = Self {
+            json,
+            json_text: OnceCell::new(),
+            target,
+            member_count: 0,
+            first_keys: [0; SLOTS],
+        };
         for (key, _) in target.members() {
             subject.member_count += 1;
             let slot = &mut subject.first_keys[key.key_hash() as usize % SLOTS];
@@ -45,7 +53,7 @@ impl<'a> Subject<'a> {
         subject
     }
 
-    pub fn instance(&self) -> Instance<'_> {
+    pub fn instance(&'a self) -> Instance<'a> {
         Instance { subject: self, position: self.target.position() }
     }
 }
@@ -74,81 +82,31 @@ impl<'a> Instance<'a> {
     }
 
     /// Of a string or a key.
-    #[inline]
-    fn text(self) -> Cow<'a, str> {
-        let (value, span) = (self.value(), self.value().span());
+    #[inline(always)]
+    fn has_text(self, text: &str) -> bool {
+        let value = self.value();
         if value.is_escaped() {
-            return unescaped(value);
+            text_of(value) == text
+        } else {
+            same_bytes(value.unquoted(), text.as_bytes())
         }
-        Cow::Borrowed(&self.subject.text[span.start + 1..span.end - 1])
+    }
+
+    /// The position of an object's key, or 0.
+    #[inline(never)]
+    fn search(self, wanted: &Key) -> usize {
+        let mut rest = self.children();
+        while let Some(key) = rest.next_key() {
+            if key.value().key_hash() == wanted.hash && key.has_text(&wanted.name) {
+                return key.position;
+            }
+        }
+        0
     }
 
     #[inline]
     fn children(self) -> Children<'a> {
         Children { next: self.at(self.position + 1), end: self.value().end_position() }
-    }
-
-    /// Appends bytes that are equal for two values exactly when JSON Schema calls them equal.
-    fn write_identity(self, out: &mut Vec<u8>) {
-        let value = self.value();
-        out.push(value.kind() as u8);
-        match value.kind() {
-            Kind::Null | Kind::False | Kind::True => {}
-            Kind::Number => {
-                let (number, mut text) = (number(value), &mut *out);
-                let float = number.as_f64().unwrap_or_default();
-                let is_whole = float.fract() == 0.0 && float.abs() < 1e30;
-                let written = match number.as_i128().or(is_whole.then_some(float as i128)) {
-                    Some(whole) => write!(text, "{whole}"),
-                    None => write!(&mut text, "f{}", float.to_bits()),
-                };
-                written.expect("writing to memory succeeds");
-            }
-            Kind::String | Kind::Key => out.extend(&*value.decoded()),
-            Kind::Array => self.children().for_each(|element| element.write_identity(out)),
-            Kind::Object => {
-                let mut keys: Vec<_> =
-                    value.members().map(|(key, _)| (key.decoded(), key.position())).collect();
-                keys.sort_unstable();
-                for (_, key) in keys {
-                    self.at(key).write_identity(out);
-                    self.at(key + 1).write_identity(out);
-                }
-            }
-        }
-        // No kind and no text holds this byte.
-        out.push(0xff);
-    }
-}
-
-#[cold]
-fn unescaped(text: Value<'_>) -> Cow<'_, str> {
-    text.as_str().unwrap_or_default()
-}
-
-fn number(value: Value<'_>) -> Number {
-    let digits = value.raw();
-    if digits.len() < 20 && digits.iter().all(u8::is_ascii_digit) {
-        return digits.iter().fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')).into();
-    }
-    serde_json::from_slice(digits).unwrap_or_else(|_| {
-        let largest = if digits.starts_with(b"-") { f64::MIN } else { f64::MAX };
-        Number::from_f64(largest).expect("it is finite")
-    })
-}
-
-/// A word at a time, since Wasm's `memcmp` takes a byte at a time.
-#[inline]
-fn same_text(a: &str, b: &str) -> bool {
-    let (a, b) = (a.as_bytes(), b.as_bytes());
-    let word = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);
-    match (a.last_chunk(), b.last_chunk()) {
-        _ if a.len() != b.len() => false,
-        (Some(a_end), Some(b_end)) => {
-            word(a_end) == word(b_end)
-                && a.as_chunks().0.iter().map(word).eq(b.as_chunks().0.iter().map(word))
-        }
-        _ => a == b,
     }
 }
 
@@ -169,15 +127,19 @@ impl<'a> Iterator for Children<'a> {
     }
 }
 
-pub struct Members<'a>(Children<'a>);
-
-impl<'a> Members<'a> {
-    #[inline]
+impl<'a> Children<'a> {
+    /// Steps over an object's member.
+    #[inline(always)]
     fn next_key(&mut self) -> Option<Instance<'a>> {
-        let key = (self.0.next.position < self.0.end).then_some(self.0.next)?;
-        self.0.next.position = key.at(key.position + 1).value().end_position();
+        let key = (self.next.position < self.end).then_some(self.next)?;
+        self.next.position = key.at(key.position + 1).value().end_position();
         Some(key)
     }
+}
+
+pub struct Members<'a> {
+    rest: Children<'a>,
+    json_text: &'a str,
 }
 
 impl<'a> Iterator for Members<'a> {
@@ -185,12 +147,20 @@ impl<'a> Iterator for Members<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_key().map(|key| (key.text(), key.at(key.position + 1)))
+        let key = self.rest.next_key()?;
+        let span = key.value().span();
+        let name = match self.json_text.get(span.start + 1..span.end - 1) {
+            Some(plain) if !key.value().is_escaped() => Cow::Borrowed(plain),
+            _ => text_of(key.value()),
+        };
+        Some((name, key.at(key.position + 1)))
     }
 }
 
 pub struct Key {
     name: Box<str>,
+    /// As it usually stands between its quotes.
+    spelling: Vec<u8>,
     hash: u32,
 }
 
@@ -200,9 +170,13 @@ impl Json for Indexed {
     type StringBuffer = Vec<u8>;
 
     const ACYCLIC: bool = true;
+    /// A look-up compares the index's hashes, which is always quicker than a pass over the names.
+    const MEMBERS_PER_PROPERTY: usize = 0;
 
     fn prepare_key(name: &str) -> Key {
-        Key { name: name.into(), hash: key_hash(name.as_bytes()) }
+        let mut spelling = Vec::new();
+        write_escaped(&mut spelling, name);
+        Key { name: name.into(), spelling, hash: key_hash(name.as_bytes()) }
     }
 
     fn with_string_node<T>(
@@ -234,7 +208,7 @@ impl<'a> Node<'a, Indexed> for Instance<'a> {
 
     #[inline]
     fn as_string(&self) -> Option<Cow<'a, str>> {
-        self.is_string().then(|| self.text())
+        self.is_string().then(|| text_of(self.value()))
     }
 
     fn as_number(&self) -> Option<Number> {
@@ -288,7 +262,7 @@ impl<'a> Node<'a, Indexed> for Instance<'a> {
             Tree::Null => self.is_null(),
             Tree::Bool(flag) => self.as_boolean() == Some(*flag),
             Tree::Number(_) => self.as_number().is_some_and(|n| cmp::equal(&n.into(), expected)),
-            Tree::String(text) => self.is_string() && same_text(&self.text(), text),
+            Tree::String(text) => self.is_string() && self.has_text(text),
             Tree::Array(items) => {
                 self.as_array().is_some_and(|array| array.children().count() == items.len())
                     && self.children().zip(items).all(|(element, item)| element.equals_value(item))
@@ -307,7 +281,7 @@ impl<'a> Node<'a, Indexed> for Instance<'a> {
         Cow::Owned(match self.json_type() {
             JsonType::Null | JsonType::Boolean => self.as_boolean().into(),
             JsonType::Number | JsonType::Integer => number(self.value()).into(),
-            JsonType::String => self.text().into(),
+            JsonType::String => text_of(self.value()).into(),
             JsonType::Array => self.children().map(tree).collect(),
             JsonType::Object => self.members().map(|(name, value)| (name, tree(value))).collect(),
         })
@@ -335,22 +309,20 @@ impl<'a> Object<'a, Indexed> for Instance<'a> {
 
     #[inline]
     fn get(&self, wanted: &Key) -> Option<Self> {
-        let mut rest = self.members();
-        if self.is_target() {
-            let first = self.subject.first_keys[wanted.hash as usize % SLOTS];
-            rest.0.next.position = (first != 0).then_some(first as usize)?;
-        }
-        loop {
-            let key = rest.next_key()?;
-            if key.value().key_hash() == wanted.hash && same_text(&key.text(), &wanted.name) {
-                return Some(key.at(key.position + 1));
-            }
-        }
+        let key = match self.subject.first_keys[wanted.hash as usize % SLOTS] as usize {
+            _ if !self.is_target() => self.search(wanted),
+            0 => 0,
+            first if same_bytes(self.at(first).value().unquoted(), &wanted.spelling) => first,
+            _ => self.search(wanted),
+        };
+        (key != 0).then_some(self.at(key + 1))
     }
 
     #[inline]
     fn members(&self) -> Members<'a> {
-        Members(self.children())
+        let checked =
+            || simdutf8::basic::from_utf8(self.subject.json).expect("the index checked it");
+        Members { rest: self.children(), json_text: self.subject.json_text.get_or_init(checked) }
     }
 
     fn try_for_each_name_node<B>(
@@ -376,15 +348,6 @@ impl<'a> Array<'a, Indexed> for Instance<'a> {
     }
 
     fn is_unique(&self) -> bool {
-        let mut identities = Vec::new();
-        let write = |element: Self| {
-            let start = identities.len();
-            element.write_identity(&mut identities);
-            start..identities.len()
-        };
-        let spans: Vec<_> = self.children().map(write).collect();
-        let mut sorted: Vec<_> = spans.into_iter().map(|span| &identities[span]).collect();
-        sorted.sort_unstable();
-        sorted.windows(2).all(|pair| pair[0] != pair[1])
+        all_differ(self.value().elements())
     }
 }

@@ -14,6 +14,7 @@ mod paths;
 mod reasoning;
 mod schemas;
 mod security_event;
+mod values;
 mod violations;
 
 use sealpipe_sdk::json::Value;

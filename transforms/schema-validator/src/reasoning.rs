@@ -7,11 +7,18 @@ use crate::alert;
 use crate::paths::KnownNames;
 
 pub const KEYS: [&str; 4] = ["thought", "chain_of_thought", "scratchpad", "raw_reasoning"];
-const HASHES: [u32; 4] = [hash(0), hash(1), hash(2), hash(3)];
-
-const fn hash(key: usize) -> u32 {
-    key_hash(KEYS[key].as_bytes())
-}
+const SLOTS: usize = 64;
+/// Each key's hash, in the slot that it falls in.
+static HASHES: [u32; SLOTS] = {
+    let (mut hashes, mut key) = ([u32::MAX; SLOTS], 0);
+    while key < KEYS.len() {
+        let hash = key_hash(KEYS[key].as_bytes());
+        assert!(hashes[hash as usize % SLOTS] == u32::MAX, "two keys share a slot");
+        hashes[hash as usize % SLOTS] = hash;
+        key += 1;
+    }
+    hashes
+};
 
 /// What stands under a banned key, the worst first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,9 +29,11 @@ enum Holds {
     UnsetFlag,
 }
 
-#[inline]
+#[inline(never)]
 pub fn check(event: &mut Event<'_>, allow_flags: bool, names: &KnownNames) -> Result<(), Reason> {
-    let may_be_banned = |node: Value<'_>| HASHES.contains(&node.key_hash());
+    // One table look-up a node, since every node of every event comes through here.
+    let may_be_banned =
+        |node: Value<'_>| HASHES[node.key_hash() as usize % SLOTS] == node.key_hash();
     if event.root().walk().any(may_be_banned) { judge(event, allow_flags, names) } else { Ok(()) }
 }
 

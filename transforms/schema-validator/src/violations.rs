@@ -17,10 +17,10 @@ const MAX_NODES_TIMES_BYTES_TO_LIST: u64 = 1 << 24;
 const MAX_NODES_TO_LOCATE: u64 = 100_000;
 
 #[cold]
-pub fn explain(
+pub fn explain<'a>(
     schema_name: &str,
-    schema: &Compiled,
-    instance: Instance<'_>,
+    schema: &'a Compiled,
+    instance: Instance<'a>,
     root: Value<'_>,
     names: &KnownNames,
 ) -> Reason {
