@@ -1,7 +1,10 @@
 //! `sealpipe test`
 
+use std::net::TcpListener;
+
 use serde_json::{Value, json};
 
+use crate::detectors::Site;
 use crate::project::{CONFIG, Project, Ran, files_below};
 
 const PIPELINE: &str = r#"
@@ -58,7 +61,9 @@ fn tests_run_through_the_modules_and_touch_nothing() {
         extract_from = "check.alerts"
         events = [{ alert = "raw_reasoning" }]
     "#;
-    let project = project(PIPELINE, tests);
+    let in_use = TcpListener::bind("127.0.0.1:0").unwrap();
+    let api = format!("api = {{ enabled = true, address = '{}' }}", in_use.local_addr().unwrap());
+    let project = project(&(api + PIPELINE), tests);
     project.write("fixture.ndjson", "\u{feff}{\"id\":3,\"none\":null}\r\n\r\n");
     project.write("in.ndjson", "{\"id\":\"real\"}\n");
     let ran = project.sealpipe(&["test", CONFIG]);
@@ -166,4 +171,23 @@ fn reports_are_signed_and_pass_only_on_evidence() {
         }
         assert!(!project.leaks(&secret(), &[CONFIG]));
     }
+}
+
+#[test]
+fn a_detector_keeps_state_within_a_test_and_none_between_tests() {
+    let test = |name: &str, status: &str| {
+        format!(
+            "[[tests]]\nname = '{name}'\nmust_not_contain = ['private words']\n\
+             inputs = [{{ insert_at = 'app', file = '{name}.ndjson' }}]\n\
+             outputs = [{{ extract_from = 'chain.findings', events = [{{ status = '{status}' }}] }}]\n"
+        )
+    };
+    let tests = test("whole", "NO_FINDING") + &test("short", "INSUFFICIENT_DATA");
+    let site = Site::with(|config| format!("{config}{tests}"));
+    let lines: Vec<_> =
+        site.conversation("c", 2).iter().map(|event| format!("{event}\n")).collect();
+    site.project.write("whole.ndjson", lines.concat());
+    site.project.write("short.ndjson", lines[1..].concat());
+    let ran = site.project.sealpipe(&["test", CONFIG]);
+    assert!(ran.stdout.ends_with("2 passed, 0 failed\n"), "{}{}", ran.stdout, ran.stderr);
 }

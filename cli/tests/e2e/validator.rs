@@ -130,3 +130,60 @@ fn the_validation_report_counts_every_line_and_can_be_signed() {
     let passed: Value = serde_json::from_str(&project.read("out/report.json")).unwrap();
     assert_eq!(passed["provenance"]["modules"][0]["files"][0]["path"], "policy.json");
 }
+
+#[test]
+fn each_built_in_format_is_valid_before_and_after_the_redactor() {
+    let (uuid, digest) = ("5d1f0c52-7a3e-4b19-9c44-0e6f2a8b7d31", "3c".repeat(32));
+    let with = |mut event: Value, names: &str, value: &str| {
+        names.split(' ').for_each(|name| event[name] = value.into());
+        event
+    };
+    let shared = "event_id trace_id principal_id authentication_event_id policy_id policy_version verifier_evidence_ref";
+    let interaction = json!({
+        "schema_version": "aidefend.ai_interaction.v2", "event_type": "ai_interaction", "model_id": "m",
+        "observed_at_unix": 1.5, "latency_ms": 9, "request_payload": {"prompt": "hi"}, "response_payload": "hello",
+    });
+    let step = json!({
+        "schema_version": "aidefend.agent_forensic.v2", "event_type": "agent_policy_verdict", "session_id": uuid,
+        "allowed": true, "verifier_id": "v", "tool_args_hmac_sha256": digest, "rationale_summary": "in scope",
+        "observed_at": "2026-01-02T03:04:05Z",
+    });
+    let mcp = json!({
+        "schema_version": "aidefend.mcp_security_event.v2", "observed_at": "2026-01-02T03:04:05.006Z",
+        "operation_id": uuid, "trace_id": uuid, "sequence": 1, "phase": "request_received", "transport": "stdio",
+        "policy_decision": "ALLOW", "budget_state": "RESERVED", "outcome": "unknown", "duration_ms": null,
+        "disable_generations": [{"kind": "tool", "generation": 2}],
+    });
+    let mcp = with(
+        mcp,
+        "transition_key server_version method digest_key_version telemetry_policy_version",
+        "a",
+    );
+    let digests = "event_id principal_digest tenant_digest client_digest argument_digest telemetry_policy_digest";
+    let events = [
+        with(interaction, shared, uuid),
+        with(step, shared, uuid),
+        with(mcp, digests, &digest),
+        security_event(uuid, "standard"),
+    ];
+    for redactor in ["", "content = 'keep'", "profile = 'recursive-v2'"] {
+        let project = Project::new(&format!(
+            r#"
+            sources.app = {{ type = "file", include = ["in.ndjson"] }}
+            sinks.out = {{ type = "file", inputs = ["after"], path = "out.ndjson" }}
+            transforms.before = {{ type = "schema-validator", inputs = ["app"], builtin_schemas = "*" }}
+            transforms.after = {{ type = "schema-validator", inputs = ["redact"], builtin_schemas = "*" }}
+            [transforms.redact]
+            type = "redactor"
+            inputs = ["before"]
+            {redactor}
+            "#
+        ));
+        project.write(
+            "in.ndjson",
+            events.iter().map(|event| format!("{event}\n")).collect::<String>(),
+        );
+        let summary = project.run_once().stderr;
+        assert_eq!(project.events("out.ndjson").len(), events.len(), "{redactor}: {summary}");
+    }
+}

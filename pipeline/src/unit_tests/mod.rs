@@ -1,7 +1,7 @@
 //! Release checks: the tests that a config declares, and the validation of a file of events.
 //!
 //! - Each test has a pipeline of its own, with the real modules and a scratch `data_dir`.
-//! - No source or sink of the config is started.
+//! - No source, sink or listener of the config is started.
 //! - Nothing returned from here holds a planted secret, or a value of an event with content.
 
 mod checks;
@@ -64,9 +64,7 @@ pub async fn run_tests(path: &Path, services: &Services) -> anyhow::Result<TestR
         let locate =
             |error: OptionError| declared.document.locate(error.within(&format!("tests[{at}]")));
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
-        let mut config = read_config()?;
-        config.settings.data_dir = scratch.path().into();
-        let plan = Plan::build(config, services, Keys::Stored)?;
+        let plan = Plan::build(isolated(read_config()?, scratch.path()), services, Keys::Stored)?;
         run.provenance = provenance(&plan);
         let rig = Rig::new(plan);
         test.check().and_then(|()| check_names(test, &rig)).map_err(locate)?;
@@ -105,6 +103,13 @@ pub async fn run_tests(path: &Path, services: &Services) -> anyhow::Result<TestR
     }
     (run.provenance.config_sha256, run.provenance.inputs) = (Some(Digest::of(&bytes).hex()), files);
     Ok(run)
+}
+
+/// Takes away all that a running pipeline of this config would share with a test.
+fn isolated(mut config: Config, scratch: &Path) -> Config {
+    config.settings.data_dir = scratch.into();
+    config.settings.api = None;
+    config
 }
 
 fn check_names(test: &UnitTest, rig: &Rig) -> Result<(), OptionError> {
