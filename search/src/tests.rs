@@ -52,7 +52,7 @@ fn a_pattern_can_be_tried_only_where_a_keyword_starts() {
         (r#""id=ab; grid=cd; id=e;""#, vec![3..5, 19..20]),
         (r#""é%20id=ab; \\nid=c;""#, vec![8..10, 17..18]),
         (r#""id=ab""#, vec![]),
-        (r#""a1234 %20567 \u00a0890""#, vec![9..12, 15..18]),
+        (r#""a1234 %2C567 \u00a0890""#, vec![9..12, 15..18]),
         ("[1.234,-987,654]", vec![1..4, 0..3]),
     ] {
         let found = scan(&set, &[format!(r#"{{"id=key;":{value}}}"#)]);
