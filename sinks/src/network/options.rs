@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use sealpipe_core::{ByteSize, OptionError};
+use sealpipe_network::refuse_template;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -136,15 +137,6 @@ pub fn secret_header(key: &str, value: &str) -> Result<HeaderValue, OptionError>
     })?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-/// Vector would fill `{{ field }}` in, so sending it as it stands would be a silent change.
-pub fn refuse_template(key: &str, value: &str) -> Result<(), OptionError> {
-    if value.contains("{{") {
-        let fix = "use a fixed value, with one sink for each destination";
-        return Err(OptionError::new(key, "an event's fields cannot be part of this", fix));
-    }
-    Ok(())
 }
 
 fn seconds(key: &str, value: f64, least: f64) -> Result<Duration, OptionError> {

@@ -10,8 +10,8 @@ use reqsign_core::{
     CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, OsEnv, Result, Sleep,
 };
 
-use crate::network::Response;
-use crate::network::client::{client, describe, plain_client};
+use crate::Response;
+use crate::client::{client, describe, plain_client};
 
 /// A metadata service is next door, if it is there at all.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(2);

@@ -1,0 +1,12 @@
+//! The HTTP client, its TLS options, and AWS credentials and signing.
+
+pub mod aws;
+mod client;
+mod failure;
+mod options;
+mod tls;
+
+pub use client::{Endpoint, Response};
+pub use failure::{Failure, FailureKind};
+pub use options::refuse_template;
+pub use tls::TlsOptions;
