@@ -87,17 +87,30 @@ impl Endpoint {
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<Response, Failure> {
+        let response = self.stream(method, url, headers, body).await?;
+        Response::read(response).await.map_err(|error| self.unreachable(error))
+    }
+
+    /// Like `call`, but leaves the answer's body to be read.
+    pub async fn stream(
+        &self,
+        method: http::Method,
+        url: Url,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<reqwest::Response, Failure> {
         let request = self.client().request(method, url).headers(headers).body(body);
-        let exchange = async { Response::read(request.send().await?).await };
-        exchange.await.map_err(|error| {
-            if let Some((tls, base_dir)) = &self.tls
-                && let Ok(renewed) = client_for(&self.url, tls, base_dir)
-            {
-                *self.client() = renewed;
-            }
-            let cause = format!("no answer from {}: {}", self.name, describe(error));
-            FailureKind::Unreachable.because(cause)
-        })
+        request.send().await.map_err(|error| self.unreachable(error))
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> Failure {
+        if let Some((tls, base_dir)) = &self.tls
+            && let Ok(renewed) = client_for(&self.url, tls, base_dir)
+        {
+            *self.client() = renewed;
+        }
+        let cause = format!("no answer from {}: {}", self.name, describe(error));
+        FailureKind::Unreachable.because(cause)
     }
 
     /// What a status means when the protocol has nothing to add.

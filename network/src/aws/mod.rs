@@ -21,7 +21,7 @@ use serde::Deserialize;
 use super::{Failure, FailureKind};
 
 /// The `auth` table. With none of these, the standard credential chain is used.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AwsAuth {
     access_key_id: Option<String>,
