@@ -157,7 +157,11 @@ fn ends_in_word(before: &[u8]) -> bool {
     match before {
         [] | [.., b'\\', _] => false,
         [.., b'\\', b'u', a, b, c, d] if are_hex(&[a, b, c, d]) => false,
-        [.., b'%', a, b] | [.., b'\\', b'x', a, b] if are_hex(&[a, b]) => false,
+        [.., b'%', a, b] | [.., b'%', b'2', b'5', a, b] | [.., b'\\', b'x', a, b]
+            if are_hex(&[a, b]) =>
+        {
+            false
+        }
         [.., b'[' | b';', b'0'..=b'9', b'm']
         | [.., b'[' | b';', b'0'..=b'9', b'0'..=b'9', b'm'] => false,
         [.., last] => last.is_ascii_alphanumeric(),

@@ -15,7 +15,7 @@ use crate::pairs::{self, Role};
 use crate::rules::{Action, PathState, Rule, RuleBits, Rules, Scopes, Type, indices};
 
 /// What a value inherits from all that stands above it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Context {
     /// The exceptions in force.
     pub exceptions: RuleBits,
@@ -54,14 +54,15 @@ pub struct Findings {
     pub contexts: Vec<(usize, Context)>,
     /// Objects and their keys that text rules match, with the exceptions in force.
     pub keys: Vec<(usize, usize, RuleBits)>,
-    pending: Vec<Pending>,
+    /// Containers that are yet to be visited, each with its index in `heritages`.
+    pending: Vec<(usize, usize)>,
+    heritages: Vec<Heritage>,
     members: Vec<Member>,
 }
 
-/// A container that is yet to be visited.
-#[derive(Clone, Copy)]
-struct Pending {
-    position: usize,
+/// What a container hands down. Neighbours share one, so a million of them take little memory.
+#[derive(Clone, Copy, PartialEq)]
+struct Heritage {
     /// An array's elements go by its name.
     name: Name,
     context: Context,
@@ -88,20 +89,31 @@ impl<'v> Walk<'_, 'v> {
     /// Judges all that the root holds.
     #[inline(never)]
     pub fn run(mut self, context: Context) {
-        let Findings { picks, chunks, contexts, keys, pending, .. } = self.findings;
+        let Findings { picks, chunks, contexts, keys, heritages, .. } = self.findings;
         picks.clear();
         chunks.clear();
         contexts.clear();
         keys.clear();
-        pending.push(Pending { position: self.root.position(), name: Name::default(), context });
-        while let Some(next) = self.findings.pending.pop() {
-            let container = self.root.at(next.position);
+        heritages.clear();
+        self.queue(self.root.position(), &Name::default(), &context);
+        while let Some((position, heritage)) = self.findings.pending.pop() {
+            let (container, heritage) =
+                (self.root.at(position), &self.findings.heritages[heritage]);
             match container.kind() {
-                Kind::Object => self.object(container, next.context),
-                Kind::Array => self.array(container, &next),
-                _ => self.findings.contexts.push((next.position, next.context)),
+                Kind::Object => self.object(container, heritage.context),
+                Kind::Array => self.array(container, *heritage),
+                _ => self.findings.contexts.push((position, heritage.context)),
             }
         }
+    }
+
+    #[inline(always)]
+    fn queue(&mut self, position: usize, name: &Name, context: &Context) {
+        let Findings { pending, heritages, .. } = self.findings;
+        if heritages.last().is_none_or(|last| last.name != *name || last.context != *context) {
+            heritages.push(Heritage { name: *name, context: *context });
+        }
+        pending.push((position, heritages.len() - 1));
     }
 
     fn object(&mut self, object: Value<'v>, mut context: Context) {
@@ -155,27 +167,31 @@ impl<'v> Walk<'_, 'v> {
     /// In `{name, value}`, lets the value go by that name as well.
     #[inline(never)]
     fn name_pair(&mut self, object: Value<'v>, members: &mut [Member]) {
-        let (mut label, mut rules, mut excluded) = (None, 0, 0);
-        for member in members.iter_mut().filter(|member| member.name.role == Role::Name) {
+        let mut rules = 0;
+        for member in members.iter().filter(|member| member.name.role == Role::Name) {
             if object.at(member.value).kind() == Kind::String {
-                let name = self.memos.name(self.rules, object.at(member.value));
-                (rules, excluded) = (rules | name.rules, excluded | name.excluded);
-                label.get_or_insert(member.value);
-            }
-            if pairs::attribute(object).is_some() {
-                (member.name.rules, member.name.excluded) = (0, RuleBits::MAX);
+                rules |= self.memos.name(self.rules, object.at(member.value)).rules;
             }
         }
-        for member in members.iter_mut().filter(|member| member.name.role == Role::Value) {
-            member.name.rules |= rules;
-            member.name.excluded |= excluded;
-            member.label = label.unwrap_or(member.label);
+        // An OTLP attribute is a member of its list in all but syntax.
+        let label = pairs::attribute(object).map(|(label, _)| label);
+        for Member { name, label: position, .. } in members {
+            match (name.role, label) {
+                (Role::Value, None) => name.rules |= rules,
+                (Role::Value, Some(label)) => {
+                    name.rules |= rules;
+                    name.excluded = self.memos.name(self.rules, label).excluded;
+                    *position = label.position();
+                }
+                (Role::Name, Some(_)) => (name.rules, name.excluded) = (0, RuleBits::MAX),
+                _ => {}
+            }
         }
     }
 
     #[inline(never)]
-    fn array(&mut self, array: Value<'v>, pending: &Pending) {
-        let (groups, context) = (&self.rules.groups, pending.context);
+    fn array(&mut self, array: Value<'v>, heritage: Heritage) {
+        let (groups, context) = (&self.rules.groups, heritage.context);
         let mut marks = Marks::default();
         if groups.marking != 0 {
             for (label, value) in array.elements().map_while(pairs::attribute) {
@@ -184,20 +200,20 @@ impl<'v> Walk<'_, 'v> {
                 self.mark(&member, &context, &mut marks);
             }
         }
-        let takes_all = pending.name.rules != 0
+        let takes_all = heritage.name.rules != 0
             || groups.may_pick_any_name(context.scopes)
             || self.has_matches(array);
         let is_pair = array.elements().take(3).count() == 2;
         let mut label = None;
         for (index, element) in array.elements().enumerate() {
-            let mut member = Member { label: 0, value: element.position(), name: pending.name };
+            let mut member = Member { label: 0, value: element.position(), name: heritage.name };
             if let Some(label) = label.take() {
                 // A list of words such as `["text", "image"]` is too common to be read as content.
                 let rules = self.memos.name(self.rules, label).rules;
                 let rules = rules & !(groups.content | groups.reasoning | groups.with_paths);
                 member.name.rules |= rules;
             }
-            if pairs::names_next(pending.name.role, index, is_pair, element) {
+            if pairs::names_next(heritage.name.role, index, is_pair, element) {
                 label = Some(element);
             }
             if takes_all || element.is_container() || member.name.rules != 0 {
@@ -243,12 +259,7 @@ impl<'v> Walk<'_, 'v> {
         } else if candidates != 0 || context.path != 0 || member.name.rules != 0 {
             self.judge(parent, member, Context { scopes, ..*context }, candidates);
         } else {
-            let context = Context { scopes, ..*context };
-            self.findings.pending.push(Pending {
-                position: member.value,
-                name: member.name,
-                context,
-            });
+            self.queue(member.value, &member.name, &Context { scopes, ..*context });
         }
     }
 
@@ -290,8 +301,9 @@ impl<'v> Walk<'_, 'v> {
         }
         context.scopes |= opened;
         if value.is_container() {
-            let name = if kind == Kind::Array { member.name } else { Name::default() };
-            self.findings.pending.push(Pending { position: value.position(), name, context });
+            // The attributes of an OTLP `kvlistValue` have names of their own.
+            let name = if kind == value.kind() { member.name } else { Name::default() };
+            self.queue(value.position(), &name, &context);
         } else if self.has_matches(value) {
             self.findings.contexts.push((value.position(), context));
         }

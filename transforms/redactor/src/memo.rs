@@ -15,7 +15,7 @@ const HEAD_BYTES: usize = 32;
 const SCOPE_SLOTS: usize = 61;
 
 /// What a name calls for.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Name {
     pub rules: RuleBits,
     /// Nameless rules that do not apply to it.

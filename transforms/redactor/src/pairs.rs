@@ -23,9 +23,10 @@ pub enum Role {
 impl Role {
     pub fn of(words: &str) -> Self {
         match words {
-            "name" | "key" | "k" | "header" | "field" | "parameter_key" | "parameter_name"
-            | "header_name" => Self::Name,
-            "value" | "values" | "val" | "v" | "parameter_value" | "header_value" => Self::Value,
+            "name" | "key" | "k" | "type" | "header" | "field" | "parameter_key"
+            | "parameter_name" | "header_name" => Self::Name,
+            "value" | "values" | "string_value" | "val" | "v" | "parameter_value"
+            | "header_value" => Self::Value,
             "required" | "enum" | "fields" | "columns" | "scopes" | "tags" | "include"
             | "property_ordering" => Self::Names,
             "index" => Self::Index,

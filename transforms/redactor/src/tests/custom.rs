@@ -18,6 +18,11 @@ fn users_add_rules_and_exceptions() {
             r#"{"user":{"a":[{"b":2}]},"city":4}"#,
         ),
         (
+            "paths = ['a.value']",
+            r#"{"a":{"name":"b","value":1}}"#,
+            r#"{"a":{"name":"b","value":"█"}}"#,
+        ),
+        (
             "paths = ['**.a.b']",
             r#"{"a":{"b":1},"x":{"a":"{\"b\":\"c\"}","b":2}}"#,
             r#"{"a":{"b":"█"},"x":{"a":"{\"b\":\"█\"}","b":2}}"#,

@@ -25,6 +25,8 @@ fn a_secret_is_known_by_its_name_in_any_style() {
         "token",
         "GITHUB_TOKEN",
         "db_pass",
+        "password_1",
+        "api.key",
     ];
     assert_marked(KEEP, "█", &names.map(|name| format!(r#"{{"{name}":"«hunter two»"}}"#)));
 }
@@ -38,6 +40,7 @@ fn a_secret_is_found_in_any_structure() {
             r#"{"h":[["x-api-key","«a»"],["accept","b"]],"rawHeaders":["Host","a","Cookie","«b»"]}"#,
             r#"{"argv":["run","--api-key","«a»","--verbose","b"]}"#,
             r#"{"env":[{"name":"DB_PASSWORD","value":"«a»"},{"Value":"«b»","Key":"secret"}]}"#,
+            r#"{"type":"password","value":"«a»","auth":["ann","«hunter2»"]}"#,
             r#"{"key":"k1","name":"password","value":"«a»"}"#,
             r#"{"a":[{"key":"http.request.header.cookie","value":{"stringValue":"«a»"}}]}"#,
             r#"{"openai_key":"«§»","tokens":["«§»","word"],"auth":{"value":"«§»","user_id":"§"}}"#,
@@ -140,6 +143,11 @@ fn a_secret_is_known_by_the_text_before_it() {
             "Client(api_key='«abc»', timeout=3)",
             r#"got \"password\": \"«a b»\" and &quot;secret&quot;:&quot;«c»&quot;"#,
             "my password is «hunter2», and the stripe key: «§»",
+            "token=«hunter22» STRIPE_KEY=«hunter22» /cb?code=«§»&state=1 map[X-Api-Key:[«abc1»]]",
+            "a%253Fapi_key%253D«abc»%2526b%253D1 \x1b[36mpassword\x1b[0m=«abc»\x1b[0m",
+            "password = '''«a b»'''; CREATE USER a IDENTIFIED BY '«hunter2»'",
+            "Content-Disposition: form-data; name=\"password\"\r\n\r\n«a b»\r\n--x",
+            "passwords:\n  - «letmein»\nport: 1",
             "密码：«hunter2»，谢谢",
             &format!("{}\n«§\n§==»\n{}\nok", pem("BEGIN"), pem("END")),
             &format!("{}\n«§ cut»", pem("BEGIN")),
@@ -156,6 +164,7 @@ fn prose_and_code_about_secrets_are_left_alone() {
             "Password: at least eight characters. The secret: love. Your password is incorrect.",
             "api_key = os.getenv(\"API_KEY\"); Client(api_key=API_KEY, password=None)",
             "def login(password: str, secret: Optional[str]): max_tokens=100",
+            "PWD=/home/ann password = input(\"Enter password: \") token: expired",
             "PASSWORD=${PASSWORD} API_KEY=<your key> Authorization: Bearer $TOKEN",
             "https://example.com:8080/a@b?page_token=§&cache_key=§ key_id=§",
             "pip install sk-learn-contrib-tools; key: gpt-4o-mini-2024-07-18",
