@@ -79,7 +79,7 @@ impl Cipher {
     pub fn new(secret: &HmacKey, seals: bool) -> Self {
         let key = UnboundKey::new(&AES_256_GCM, &secret.digest(b"sealpipe buffer v1"));
         let mut start = [0; 16];
-        aws_lc_rs::rand::fill(&mut start[..NONCE_LEN]).expect("the system has randomness");
+        getrandom::fill(&mut start[..NONCE_LEN]).expect("the system has randomness");
         let key = LessSafeKey::new(key.expect("a digest is as long as a key"));
         Self { key, seals, next_nonce: u128::from_le_bytes(start) }
     }
