@@ -40,6 +40,11 @@ impl FileCheck {
         })
     }
 
+    /// Verifies bytes that came from elsewhere than a file, with the text of their bundle.
+    pub fn verify_bytes(&self, bytes: &[u8], bundle: &[u8]) -> Result<(), Refusal> {
+        self.check(&Signature::parse(bundle, None)?, Subject::of(bytes))
+    }
+
     pub(crate) fn check(&self, signature: &Signature, subject: Subject<'_>) -> Result<(), Refusal> {
         if self.attestation_type.is_some() {
             signature.require_attestation()?;
