@@ -2,11 +2,17 @@
 
 pub mod decode;
 pub mod file;
+mod http_server;
+mod listener;
+mod one_or_more;
 mod stdin;
 
 use sealpipe_core::{Component, Source};
 
+use crate::one_or_more::OneOrMore;
+
 pub const SOURCES: &[Component<dyn Source>] = &[
     Component::source::<file::FileConfig>("file"),
+    Component::source::<http_server::HttpServerConfig>("http_server"),
     Component::source::<stdin::StdinConfig>("stdin"),
 ];

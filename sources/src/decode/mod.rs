@@ -6,6 +6,7 @@
 mod framer;
 mod framing;
 mod in_flight;
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use framer::{Frame, Framer, Window};
 pub use framing::{Framing, Method};
 pub use in_flight::{InFlight, Piece};
+pub use request::RequestDecoder;
 use sealpipe_core::{
     BuildContext, ByteSize, Decode, Events, Limits, OptionError, Origin, Original, Outputs, Reject,
 };

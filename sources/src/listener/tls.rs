@@ -1,0 +1,102 @@
+//! A listener's `tls` table, and the principal that a client's certificate names.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use sealpipe_core::OptionError;
+use serde::Deserialize;
+use tokio_rustls::TlsAcceptor;
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TlsOptions {
+    pub enabled: bool,
+    /// The server's certificate and its chain. It may hold the key too.
+    crt_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
+    /// The authorities that clients' certificates must come from.
+    ca_file: Option<PathBuf>,
+    /// Whether clients need a certificate. By default they do if there is a `ca_file`.
+    verify_certificate: Option<bool>,
+}
+
+impl Default for TlsOptions {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            crt_file: None,
+            key_file: None,
+            ca_file: None,
+            verify_certificate: None,
+        }
+    }
+}
+
+impl TlsOptions {
+    pub fn verifies_clients(&self) -> bool {
+        self.verify_certificate.unwrap_or(self.ca_file.is_some())
+    }
+
+    pub fn acceptor(&self, base_dir: &Path) -> Result<TlsAcceptor, OptionError> {
+        let provider = Arc::new(default_provider());
+        let clients = if self.verifies_clients() {
+            let mut roots = RootCertStore::empty();
+            let authorities = read("tls.ca_file", "certificate", base_dir, self.ca_file.as_ref())?;
+            roots.add_parsable_certificates(authorities);
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+            verifier.build().map_err(|_| {
+                let fix = "name the certificate of the authority that signs clients' certificates";
+                OptionError::new("tls.ca_file", "no certificate in the file can be used", fix)
+            })?
+        } else {
+            WebPkiClientVerifier::no_client_auth()
+        };
+        let chain: Vec<CertificateDer<'_>> =
+            read("tls.crt_file", "certificate", base_dir, self.crt_file.as_ref())?;
+        let key_file = self.key_file.as_ref().or(self.crt_file.as_ref());
+        let mut keys: Vec<PrivateKeyDer<'_>> =
+            read("tls.key_file", "unencrypted private key", base_dir, key_file)?;
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| {
+                builder.with_client_cert_verifier(clients).with_single_cert(chain, keys.remove(0))
+            });
+        config.map(|config| Arc::new(config).into()).map_err(|error| {
+            let fix = "give a certificate, first in its file, and the key that belongs to it";
+            OptionError::new("tls", error.to_string(), fix)
+        })
+    }
+}
+
+/// At least one item. The path is not quoted, since Vector allows a key's own text in its place.
+fn read<T: PemObject>(
+    option: &str,
+    kind: &str,
+    base_dir: &Path,
+    path: Option<&PathBuf>,
+) -> Result<Vec<T>, OptionError> {
+    let refuse = |problem: String| {
+        OptionError::new(option, problem, format!("give the path of a PEM file with the {kind}"))
+    };
+    let path = path.ok_or_else(|| refuse("it is missing".into()))?;
+    let text = std::fs::read(base_dir.join(path))
+        .map_err(|error| refuse(format!("cannot read the file: {error}")))?;
+    T::pem_slice_iter(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|items| !items.is_empty())
+        .ok_or_else(|| refuse(format!("the file holds no {kind}")))
+}
+
+/// The first URI among the verified certificate's alternative names, or else the first DNS name.
+pub fn principal(connection: &ServerConnection) -> Option<Arc<str>> {
+    let certificate =
+        webpki::EndEntityCert::try_from(connection.peer_certificates()?.first()?).ok()?;
+    certificate.valid_uri_names().chain(certificate.valid_dns_names()).next().map(Arc::from)
+}
