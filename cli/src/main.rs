@@ -4,6 +4,7 @@ mod apply;
 mod logging;
 mod module;
 mod replay;
+mod produce;
 mod run;
 mod schema_report;
 mod signing;
@@ -38,6 +39,8 @@ enum Command {
     Keygen(signing::Keygen),
     Sign(signing::Sign),
     Verify(signing::Verify),
+    #[command(subcommand)]
+    Produce(produce::Produce),
     /// Work with WebAssembly modules
     #[command(subcommand)]
     Module(module::Module),
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Keygen(command) => command.run(),
         Command::Sign(command) => command.run(),
         Command::Verify(command) => command.run(),
+        Command::Produce(command) => command.run(),
         Command::Module(command) => command.run(),
     };
     result.unwrap_or_else(|error| {

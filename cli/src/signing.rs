@@ -180,12 +180,12 @@ fn password(prompts: &[&str]) -> Result<Vec<u8>> {
     Ok(answers.remove(0).into_bytes())
 }
 
-fn usage(refusal: Refusal) -> anyhow::Error {
+pub fn usage(refusal: Refusal) -> anyhow::Error {
     anyhow!("{refusal}\n  fix: {}", refusal.fix())
 }
 
 /// A failed check is exit status 1, but a bad path or reference is wrong usage.
-fn failed(refusal: Refusal) -> Result<ExitCode> {
+pub fn failed(refusal: Refusal) -> Result<ExitCode> {
     if matches!(refusal.cause(), Cause::Unreadable | Cause::BadReference) {
         return Err(usage(refusal));
     }

@@ -140,8 +140,9 @@ impl Challenge {
         file::load(path, "challenge", "name the file that `sealpipe produce challenge` wrote")
     }
 
+    /// Never replaces a file, which may hold a challenge that awaits its reply.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
-        file::save(path, self)
+        file::create(path, &serde_json::to_vec(self).expect("a challenge serialises"))
     }
 
     pub fn value(&self) -> &str {

@@ -84,7 +84,7 @@ impl Conversation {
     }
 
     pub fn save(&self, path: &Path) -> Result<(), Error> {
-        file::save(path, self)
+        file::replace(path, &serde_json::to_vec(self).expect("a conversation serialises"))
     }
 
     pub fn id(&self) -> &str {

@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
@@ -24,9 +23,8 @@ pub fn load<T: DeserializeOwned>(path: &Path, kind: &str, fix: &'static str) -> 
         .map_err(|_| Error::invalid(format!("{} is not a saved {kind}", path.display()), fix))
 }
 
-pub fn save(path: &Path, value: &impl Serialize) -> Result<(), Error> {
-    let json = serde_json::to_vec(value).expect("a record serialises");
-    write(path, &json, |file| file.persist(path).map_err(|failure| failure.error))
+pub fn replace(path: &Path, contents: &[u8]) -> Result<(), Error> {
+    write(path, contents, |file| file.persist(path).map_err(|failure| failure.error))
 }
 
 /// Fails if the file exists.

@@ -12,6 +12,8 @@ mod http_sink;
 mod interleaving;
 mod mock;
 mod network;
+mod http_server;
+mod producer;
 mod project;
 mod redactor;
 mod replay;
