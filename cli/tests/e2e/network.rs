@@ -133,6 +133,11 @@ fn a_lone_bad_event_on_a_quiet_stream_is_rejected() {
     project.wait_for_lines("rejected.ndjson", 1);
     assert_eq!(running.stop(), 0);
     assert_eq!(project.run_once().count("read"), Some(0));
+    let requests = mock.requests();
+    assert!(
+        requests.last().unwrap().at - requests[1].at > Duration::from_secs(1),
+        "blamed in haste"
+    );
 }
 
 #[test]

@@ -120,6 +120,8 @@ fn an_interrupted_replay_leaves_its_records_for_the_next() {
     let running = project.spawn(project.command(&["replay", CONFIG, "rejected.ndjson"]));
     project.wait_for_log("answered 503");
     assert_eq!(running.stop(), 1);
+    project.wait_for_log("stopped with events undelivered");
+    project.wait_for_log("the replay did not finish");
     mock.answer(|_| status(200));
     replay(&project, &[]).expect(0);
     assert_eq!(mock.accepted(), Vec::from_iter(0..9));

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sealpipe_buffer::BUFFER_DAMAGED;
@@ -89,9 +89,11 @@ impl Feeder {
         };
         drop(entrances);
         let all_delivered = in_flight.finish().await.context("cannot note what was replayed")?;
-        fed?;
-        ensure!(all_delivered && !stop.is_cancelled(), "the replay did not finish; run it again");
-        Ok(())
+        // No error, which would hide that of the sink that failed.
+        if !all_delivered || stop.is_cancelled() {
+            tally.leave_unfinished();
+        }
+        fed
     }
 }
 

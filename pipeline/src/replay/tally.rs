@@ -43,7 +43,13 @@ impl Skip {
 }
 
 #[derive(Clone, Default)]
-pub struct Tally(Arc<Mutex<BTreeMap<Skip, u64>>>);
+pub struct Tally(Arc<Mutex<Counts>>);
+
+#[derive(Default)]
+struct Counts {
+    skipped: BTreeMap<Skip, u64>,
+    is_unfinished: bool,
+}
 
 impl Tally {
     /// `place` is a file and a line.
@@ -51,23 +57,33 @@ impl Tally {
         if why.is_problem() {
             tracing::warn!("{place}: skipped: {}", why.words());
         }
-        *self.counts().entry(why).or_default() += 1;
+        *self.counts().skipped.entry(why).or_default() += 1;
     }
 
-    /// Whether a record that held an event could not be used.
+    pub(super) fn leave_unfinished(&self) {
+        self.counts().is_unfinished = true;
+    }
+
+    /// Whether an event that was kept has not been fed through.
     pub fn has_problems(&self) -> bool {
-        self.counts().keys().any(|why| why.is_problem())
+        let counts = self.counts();
+        counts.is_unfinished || counts.skipped.keys().any(|why| why.is_problem())
     }
 
-    fn counts(&self) -> MutexGuard<'_, BTreeMap<Skip, u64>> {
+    fn counts(&self) -> MutexGuard<'_, Counts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.counts()
-            .iter()
-            .try_for_each(|(why, count)| writeln!(f, "skipped, {} {count}", why.words()))
+        let counts = self.counts();
+        for (why, count) in &counts.skipped {
+            writeln!(f, "skipped, {} {count}", why.words())?;
+        }
+        if counts.is_unfinished {
+            writeln!(f, "the replay did not finish; run it again for the rest")?;
+        }
+        Ok(())
     }
 }

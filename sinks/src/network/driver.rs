@@ -14,7 +14,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::backlog::{Backlog, Event, Parcel};
-use super::refusals::{Attempt, Refusals};
+use super::refusals::{Attempt, Refusals, WAIT_FOR_PROOF};
 use super::{Bounds, Failure, FailureKind, Pacing, Reply, Service, Verdict};
 
 /// How long a stop waits for progress from a service that is failing, and from one that is not.
@@ -238,7 +238,10 @@ impl<S: Service> Driver<S> {
         if self.refusals.calls_for_a_pause(history) {
             let cause = format!("{}; {HELD_BACK}", failure.cause);
             self.fruitless_pauses = self.fruitless_pauses.saturating_add(1);
-            if self.context.once && self.fruitless_pauses > ONCE_FRUITLESS_PAUSES {
+            if self.context.once
+                && self.fruitless_pauses > ONCE_FRUITLESS_PAUSES
+                && history.first_refused.elapsed() > 2 * WAIT_FOR_PROOF
+            {
                 bail!(cause);
             }
             self.pause(cause, failure.retry_after);

@@ -5,11 +5,14 @@
 //! and the event has been refused again on its own.
 //!
 //! On a quiet stream no later request may come. So a few events are blamed without that proof
-//! after three tries, if the service did work earlier in this run.
+//! after two seconds of tries, if the service did work earlier in this run.
+
+use std::time::{Duration, Instant};
 
 /// How many events may be blamed without proof between two acceptances.
 const DEFAULT_ALLOWANCE: usize = 4;
 const TRIES_WITHOUT_PROOF: u32 = 3;
+pub const WAIT_FOR_PROOF: Duration = Duration::from_secs(2);
 /// More than it takes to narrow the largest request down to one event, on several connections.
 const HOPELESS_REFUSALS: usize = 64;
 
@@ -21,6 +24,7 @@ pub type RequestNumber = u64;
 pub struct Suspicion {
     /// The last request sent before their first refusal was known.
     since: RequestNumber,
+    pub first_refused: Instant,
     /// How often the event has been refused on its own.
     pub alone: u32,
 }
@@ -66,9 +70,9 @@ impl Refusals {
     /// Notes the refusal of a request that held this many events.
     pub fn refused(&mut self, earlier: Option<Suspicion>, events: usize) -> Suspicion {
         self.in_a_row += 1;
-        let Suspicion { since, alone } =
-            earlier.unwrap_or(Suspicion { since: self.last_sent, alone: 0 });
-        Suspicion { since, alone: alone.saturating_add((events == 1).into()) }
+        let first = Suspicion { since: self.last_sent, first_refused: Instant::now(), alone: 0 };
+        let suspicion = earlier.unwrap_or(first);
+        Suspicion { alone: suspicion.alone.saturating_add((events == 1).into()), ..suspicion }
     }
 
     /// Whether to reject an event that was just refused alone, while `others` are unsettled.
@@ -76,7 +80,11 @@ impl Refusals {
         let is_proven = attempt.last_accepted > suspicion.since;
         let is_allowed = match self.configured {
             Some(_) => self.allowance > 0,
-            None => others < self.allowance && suspicion.alone >= TRIES_WITHOUT_PROOF,
+            None => {
+                others < self.allowance
+                    && suspicion.alone >= TRIES_WITHOUT_PROOF
+                    && suspicion.first_refused.elapsed() >= WAIT_FOR_PROOF
+            }
         };
         if !is_proven && !is_allowed {
             return false;
