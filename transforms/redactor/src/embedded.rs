@@ -36,7 +36,8 @@ pub struct Fragments {
 
 impl Fragments {
     pub fn of(text: &[u8]) -> Self {
-        let (mut json, mut list, mut from) = (vec![b'['], Vec::new(), 0);
+        let (mut json, mut list, mut from) = (Vec::with_capacity(text.len() + 8), Vec::new(), 0);
+        json.push(b'[');
         while let Some(start) = (from..text.len()).find(|&at| opens_fragment(&text[at..])) {
             let offset = json.len();
             let mut copier = Copier { text: &text[start..], json: &mut json, offset, open: vec![] };

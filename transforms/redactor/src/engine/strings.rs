@@ -85,14 +85,15 @@ impl<'v> Pass<'_, 'v> {
     ) -> Result<(), Error> {
         let (rules, matches) = (&self.engine.rules, matches_within(self.matches, value));
         let text = text_of(value);
+        let holds_json =
+            matches.iter().any(|hit| rules.of_text_pattern(hit.found.pattern).is_none());
+        let fragments =
+            (holds_json && self.nesting < MAX_NESTING).then(|| Fragments::of(text.as_bytes()));
+        let inner = fragments.as_ref().map(|all| self.scrub_fragments(value, all, context));
+        let mut edits = inner.transpose()?.unwrap_or_default();
         let (memos, found) = (&mut self.workspace.memos, matches.iter().map(|hit| hit.found));
         spans.extend(text::confirm(rules, memos, &text, found, context.exceptions));
-        let mut edits = Vec::new();
-        if self.nesting < MAX_NESTING
-            && matches.iter().any(|hit| rules.of_text_pattern(hit.found.pattern).is_none())
-        {
-            let fragments = Fragments::of(text.as_bytes());
-            edits = self.scrub_fragments(value, &fragments, context)?;
+        if let Some(fragments) = fragments {
             leave_to_fragments(&fragments, &edits, &mut spans);
         }
         edits.extend(self.edits(value, &text, spans));
@@ -133,6 +134,8 @@ impl<'v> Pass<'_, 'v> {
                 found,
             }));
         }
+        // Each level of nesting holds its matches until the innermost is done.
+        matches.shrink_to_fit();
         let (mut editor, first_hit) = (Editor::default(), self.workspace.hits.len());
         let inner = Pass {
             engine: self.engine,
