@@ -3,8 +3,8 @@
 mod apply;
 mod logging;
 mod module;
-mod replay;
 mod produce;
+mod replay;
 mod run;
 mod schema_report;
 mod signing;

@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
+use memchr::memmem::Finder;
+use memchr::{memchr, memchr2};
 use sealpipe_core::{BuildContext, Events, OptionError, Origin, Original, Outputs, Reject};
 use sealpipe_json::{Editor, Indexer, Kind, MAX_DOCUMENT_BYTES, Value, write_string};
 
-use super::{BOM, Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Method};
+use super::{BOM, Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Method, Stamps};
 
 const UNVERIFIED: &str = "unverified:";
 
@@ -45,14 +47,8 @@ impl RequestDecoder {
         body: &[u8],
     ) -> Result<Outputs, TooManyEvents> {
         let mut batch = Decoded::new(&self.decoder, origin, body.len());
-        if let Some((key, principal)) = self.principal_key.as_deref().zip(principal) {
-            let (stamps, mut json) = (&mut batch.stamps, Vec::new());
-            write_string(&mut json, principal);
-            stamps.members.push(b',');
-            write_string(&mut stamps.members, key);
-            stamps.members.extend([b":", &json[..]].concat());
-            stamps.shared.push((key, json));
-        }
+        let stamp = self.principal_key.as_deref().zip(principal);
+        let stamp = stamp.map(|(key, principal)| Stamp::add(&mut batch.stamps, key, principal));
         let method = self.decoder.method.unwrap_or_else(|| self.detect(body));
         let lines = method.split(body).map(|span| (span.start as u64, unadorned(&body[span])));
         for (count, (offset, line)) in
@@ -61,7 +57,11 @@ impl RequestDecoder {
             if count == self.max_events {
                 return Err(TooManyEvents);
             }
-            if let Err((reason, message)) = batch.push(offset, line) {
+            let is_done =
+                stamp.as_ref().and_then(|stamp| stamp.overwrite(&mut batch, offset, line));
+            if is_done.is_none()
+                && let Err((reason, message)) = batch.push(offset, line)
+            {
                 let (origin, original) = (origin.clone(), Original::Bytes(line.into()));
                 batch.rejects.push(Reject {
                     reason: reason.into(),
@@ -82,7 +82,7 @@ impl RequestDecoder {
     /// Lines, unless the body starts with an array, or with an object that does not have a line to itself.
     fn detect(&self, body: &[u8]) -> Method {
         let body = unadorned(body).trim_ascii();
-        let first_line = body[..memchr::memchr(b'\n', body).unwrap_or(body.len())].trim_ascii();
+        let first_line = body[..memchr(b'\n', body).unwrap_or(body.len())].trim_ascii();
         let is_object = |text: &[u8]| {
             text.ends_with(b"}") && Indexer::new(self.decoder.max_depth).parse(text).is_ok()
         };
@@ -92,6 +92,55 @@ impl RequestDecoder {
                 && !is_object(first_line)
                 && Method::Json.split(body).next().is_some_and(|first| is_object(&body[first]));
         if is_laid_out_freely { Method::Json } else { Method::NewlineDelimited }
+    }
+}
+
+/// The principal's member, for a quick way past the claim that many producers put in every event.
+struct Stamp {
+    /// The key and its colon.
+    key: Finder<'static>,
+    value: Vec<u8>,
+    /// The source's other stamps, and the closing brace.
+    ending: Vec<u8>,
+}
+
+impl Stamp {
+    fn add<'a>(stamps: &mut Stamps<'a>, name: &'a str, principal: &str) -> Self {
+        let (mut key, mut value) = (Vec::new(), Vec::new());
+        write_string(&mut key, name);
+        key.push(b':');
+        write_string(&mut value, principal);
+        let ending = [&stamps.members[..], b"}"].concat();
+        stamps.members.extend([b",", &key[..], &value].concat());
+        stamps.shared.push((name, value.clone()));
+        Self { key: Finder::new(&key).into_owned(), value, ending }
+    }
+
+    /// Indexes the event once rather than three times, if its claim is a plain string that comes before
+    /// anything nested. `None` leaves the event to the general way, which gives the same bytes.
+    fn overwrite(&self, batch: &mut Decoded<'_>, offset: u64, line: &[u8]) -> Option<()> {
+        let Decoder { codec, max_line_bytes, .. } = *batch.decoder;
+        let members = line.strip_prefix(b"{")?.strip_suffix(b"}")?;
+        let flat = &members[..memchr2(b'{', b'[', members).unwrap_or(members.len())];
+        let key_start = self.key.find(flat)?;
+        let claim = flat[key_start + self.key.needle().len()..].trim_ascii_start();
+        let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
+        let text = claim.strip_prefix(b"\"")?;
+        let rest = text[text.iter().position(|byte| !is_plain(byte))?..].strip_prefix(b"\"")?;
+        // In valid JSON, a quote between a comma and a letter can only open a string.
+        let is_key = matches!(flat[..key_start].trim_ascii_end(), [] | [.., b','])
+            && self.key.needle()[1].is_ascii_alphabetic();
+        if !is_key || codec != Codec::Json || line.len() > max_line_bytes {
+            return None;
+        }
+        let (before, after) =
+            (&flat[..flat.len() - claim.len()], &members[flat.len() - rest.len()..]);
+        let write = |text: &mut Vec<u8>| {
+            for part in [b"{", before, &self.value, after, &self.ending] {
+                text.extend_from_slice(part);
+            }
+        };
+        batch.events.push_with(&mut batch.indexer, MAX_DOCUMENT_BYTES, offset, write).ok()
     }
 }
 
@@ -128,4 +177,45 @@ fn mark_claims(events: Events, key: &str, indexer: &mut Indexer) -> Events {
             .expect("a string took the place of a value");
     }
     marked
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    const MEMBERS: &[&str] = &[
+        r#""who":"me""#,
+        r#" "who": "" "#,
+        r#""who":"m\"e""#,
+        "\"who\":\"\t\"",
+        r#""who":7"#,
+        r#""wh\u006f":"me""#,
+        r#""x,\"who":"me""#,
+        r#""a":{"b":1,"who":"me"}"#,
+        r#""b":"x,"who":"me"""#,
+        r#""c":"[""#,
+        r#""in":1"#,
+        r#""n":1.0"#,
+    ];
+
+    proptest! {
+        #[test]
+        fn the_quick_way_gives_what_the_general_way_does(members in prop::collection::vec(select(MEMBERS), 0..4)) {
+            let context = BuildContext { base_dir: "".as_ref(), limits: Default::default() };
+            let options = DecodeOptions { source_key: Some("in".into()), ..Default::default() };
+            let (decoder, origin) = (Decoder::new(options, &context).unwrap(), Arc::default());
+            let line = format!("{{{}}}", members.join(","));
+            let mut batch = Decoded::new(&decoder, &origin, 0);
+            let stamp = Stamp::add(&mut batch.stamps, "who", "app");
+            if stamp.overwrite(&mut batch, 0, line.as_bytes()).is_some() {
+                prop_assert!(batch.push(0, line.as_bytes()).is_ok());
+                prop_assert_eq!(batch.events.documents().line(0), batch.events.documents().line(1));
+            } else {
+                prop_assert_ne!(members, [MEMBERS[0]]);
+            }
+        }
+    }
 }
