@@ -1,9 +1,11 @@
 //! Lets `jsonschema` read an event through its index, so that no tree is built.
 //!
-//! An error carries no copy of the value that failed.
+//! - An error carries no copy of the value that failed.
+//! - The library cannot be told to stop making errors, and under a recursive `anyOf` their number
+//!   doubles with each level. So once a budget of them is spent, every container reads as empty.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::ControlFlow;
 
 use jsonschema::JsonType;
@@ -28,6 +30,7 @@ pub struct Subject<'a> {
     json_text: OnceCell<&'a str>,
     target: Value<'a>,
     member_count: usize,
+    errors_left: Cell<usize>,
     /// By key hash, the position of the first key that falls there, or 0.
     first_keys: [u32; SLOTS],
 }
@@ -41,6 +44,7 @@ impl<'a> Subject<'a> {
             json_text: OnceCell::new(),
             target,
             member_count: 0,
+            errors_left: Cell::new(usize::MAX),
             first_keys: [0; SLOTS],
         };
         for (key, _) in target.members() {
@@ -74,6 +78,13 @@ impl<'a> Instance<'a> {
     #[inline]
     pub fn at(self, position: usize) -> Self {
         Self { position, ..self }
+    }
+
+    /// `None` if `validate` made more errors than this, since its result then means nothing.
+    pub fn within_errors<T>(self, budget: usize, validate: impl FnOnce() -> T) -> Option<T> {
+        self.subject.errors_left.set(budget + 1);
+        let result = validate();
+        (self.subject.errors_left.replace(usize::MAX) > 0).then_some(result)
     }
 
     #[inline]
@@ -121,17 +132,23 @@ impl<'a> Iterator for Children<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Instance<'a>> {
-        let child = (self.next.position < self.end).then_some(self.next)?;
+        let child = self.peek()?;
         self.next.position = child.value().end_position();
         Some(child)
     }
 }
 
 impl<'a> Children<'a> {
+    #[inline(always)]
+    fn peek(&self) -> Option<Instance<'a>> {
+        (self.next.position < self.end && self.next.subject.errors_left.get() > 0)
+            .then_some(self.next)
+    }
+
     /// Steps over an object's member.
     #[inline(always)]
     fn next_key(&mut self) -> Option<Instance<'a>> {
-        let key = (self.next.position < self.end).then_some(self.next)?;
+        let key = self.peek()?;
         self.next.position = key.at(key.position + 1).value().end_position();
         Some(key)
     }
@@ -287,7 +304,9 @@ impl<'a> Node<'a, Indexed> for Instance<'a> {
         })
     }
 
+    /// The library calls this once for each error.
     fn lazy_value(&self) -> LazyInstance<'a> {
+        self.subject.errors_left.update(|left| left.saturating_sub(1));
         LazyInstance::from(&Tree::Null)
     }
 

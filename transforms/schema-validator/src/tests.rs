@@ -102,6 +102,7 @@ fn an_alert_holds_only_plain_ids() {
 #[test]
 fn a_rejection_names_the_path_and_the_rule_and_nothing_of_the_event() {
     let strings = json!({"type": "string"});
+    let nested = json!({"type": "array", "items": {"$ref": "#"}});
     for (schema, data, want) in [
         (
             json!({"properties": {"a/b": {"items": strings}}}),
@@ -127,6 +128,11 @@ fn a_rejection_names_the_path_and_the_rule_and_nothing_of_the_event() {
             r#""hidden""#,
             "fails anyOf (#/anyOf)",
         ),
+        (
+            json!({"anyOf": [strings, nested, nested]}),
+            &format!("{}1{}", "[".repeat(100), "]".repeat(100)),
+            "too many ways to list",
+        ),
         (json!({"items": strings}), "[1,2,3,4,5,6,7]", "`/data/4` fails type; and more"),
         (
             json!({"items": strings}),
@@ -136,7 +142,7 @@ fn a_rejection_names_the_path_and_the_rule_and_nothing_of_the_event() {
         (
             json!({"items": strings}),
             &format!("[{}1]", "1,".repeat(200_000)),
-            "too large to say where",
+            ": `/data/0` fails type",
         ),
     ] {
         let got = objection(&mut with_schema(&schema), &format!(r#"{{"data":{data}}}"#));

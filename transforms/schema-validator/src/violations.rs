@@ -3,7 +3,7 @@
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
 use sealpipe_sdk::Reason;
-use sealpipe_sdk::json::Value;
+use sealpipe_sdk::json::{Kind, Value};
 
 use crate::instance::{Compiled, Instance};
 use crate::paths::{FieldPath, KnownNames, pointer_step};
@@ -11,10 +11,9 @@ use crate::paths::{FieldPath, KnownNames, pointer_step};
 pub const CODE: &str = "schema_violation";
 /// The host keeps 300 characters of a message.
 const MAX_LISTED: usize = 5;
-/// The library builds every error at once, each with its own copy of a path.
-const MAX_NODES_TIMES_BYTES_TO_LIST: u64 = 1 << 24;
-/// Even one error of `anyOf` holds all those of its branches.
-const MAX_NODES_TO_LOCATE: u64 = 100_000;
+/// The memory that the library may spend on errors, each of which has its own copy of a path.
+const ERROR_BUDGET_BYTES: usize = 1 << 20;
+const BYTES_PER_ERROR: usize = 256;
 
 #[cold]
 pub fn explain<'a>(
@@ -25,17 +24,20 @@ pub fn explain<'a>(
     names: &KnownNames,
 ) -> Reason {
     let target = instance.value();
-    let nodes = (target.end_position() - target.position()) as u64;
+    let keys = target.walk().filter(|node| node.kind() == Kind::Key);
+    let longest_path: usize = keys.map(|key| key.span().len()).sum();
+    let budget = (ERROR_BUDGET_BYTES / (BYTES_PER_ERROR + longest_path)).max(1);
     let describe = |error: ValidationError<'_>| {
         let place = FieldPath::of_pointer(error.instance_path().as_str()).find(target);
         describe(&error, &names.path_to(root, place.unwrap_or(target)))
     };
-    let mut listed: Vec<_> = if nodes * target.raw().len() as u64 <= MAX_NODES_TIMES_BYTES_TO_LIST {
-        schema.iter_errors(instance).take(MAX_LISTED + 1).map(describe).collect()
-    } else if nodes <= MAX_NODES_TO_LOCATE {
-        schema.validate(instance).err().map(describe).into_iter().collect()
-    } else {
-        vec!["the event is too large to say where".into()]
+    let all = || schema.iter_errors(instance).take(MAX_LISTED + 1).collect::<Vec<_>>();
+    let first = || Vec::from_iter(schema.validate(instance).err());
+    let errors =
+        instance.within_errors(budget, all).or_else(|| instance.within_errors(budget, first));
+    let mut listed = match errors {
+        Some(errors) => errors.into_iter().map(describe).collect(),
+        None => vec!["it fails every branch of a choice, in too many ways to list".to_owned()],
     };
     if let Some(last) = listed.get_mut(MAX_LISTED) {
         *last = "and more".into();
