@@ -24,6 +24,7 @@ const INHERITED_PREFIXES: [&str; 7] = [
 
 pub struct Toolchain {
     sysroot: PathBuf,
+    commit: String,
 }
 
 impl Toolchain {
@@ -70,10 +71,17 @@ impl Toolchain {
                 .ok()?
                 .trim(),
         );
-        let version =
-            Command::new(sysroot.join("bin/rustc")).arg("--version").output().ok()?.stdout;
-        let fits = version.starts_with(format!("rustc {RUST_VERSION} ").as_bytes());
-        (fits && sysroot.join("lib/rustlib").join(TARGET).is_dir()).then_some(Self { sysroot })
+        let version = Command::new(sysroot.join("bin/rustc")).arg("-vV").output().ok()?.stdout;
+        let version = String::from_utf8(version).ok()?;
+        let commit = version.lines().find_map(|line| line.strip_prefix("commit-hash: "))?.into();
+        let fits = version.starts_with(&format!("rustc {RUST_VERSION} "));
+        (fits && sysroot.join("lib/rustlib").join(TARGET).is_dir())
+            .then_some(Self { sysroot, commit })
+    }
+
+    /// Where the `rust-src` component goes, and what rustc calls those files when it is not installed.
+    pub(crate) fn library_sources(&self) -> (PathBuf, String) {
+        (self.sysroot.join("lib/rustlib/src/rust"), format!("/rustc/{}", self.commit))
     }
 
     pub(crate) fn cargo(&self) -> Command {
@@ -83,6 +91,8 @@ impl Toolchain {
                 cargo.env_remove(name);
             }
         }
+        // A relative one would start at the crate's folder.
+        cargo.envs(cargo_home().ok().map(|home| ("CARGO_HOME", home)));
         cargo.env("RUSTC", self.sysroot.join("bin/rustc"));
         // conda-forge's rustc would otherwise link build scripts with a compiler of its own.
         for arch in ["X86_64", "AARCH64"] {
@@ -97,5 +107,6 @@ pub fn cargo_home() -> anyhow::Result<PathBuf> {
     env::var_os("CARGO_HOME")
         .map(PathBuf::from)
         .or_else(default)
+        .and_then(|home| std::path::absolute(home).ok())
         .context("neither CARGO_HOME nor HOME is set")
 }
