@@ -16,6 +16,16 @@ use sealpipe_pipeline::{Keys, Plan, Services, SingleModule};
 pub struct Apply {
     /// A built-in module's name, the path of a signed .wasm file, or an oci:// reference
     module: String,
+    #[command(flatten)]
+    options: ModuleOptions,
+    /// Show on stderr which rule fired where (short for --set explain=true)
+    #[arg(long)]
+    explain: bool,
+}
+
+/// How to run a module that no config names.
+#[derive(Args)]
+pub struct ModuleOptions {
     /// One of the module's options, with its value in TOML: --set 'required=["event_id"]'
     #[arg(long, value_name = "OPTION=VALUE")]
     set: Vec<String>,
@@ -27,23 +37,24 @@ pub struct Apply {
     policy_key: Vec<PathBuf>,
     /// Read plain lines rather than JSON; each becomes {"message": LINE}
     #[arg(long)]
-    text: bool,
-    /// Show on stderr which rule fired where (short for --set explain=true)
-    #[arg(long)]
-    explain: bool,
+    pub text: bool,
+}
+
+impl ModuleOptions {
+    pub fn module(&self, name: &str, more_options: &[String]) -> anyhow::Result<SingleModule> {
+        let mut module = SingleModule::new(name, &self.key);
+        module.trust_policies(&self.policy_key);
+        self.set.iter().chain(more_options).try_for_each(|option| module.assign(option))?;
+        Ok(module)
+    }
 }
 
 impl Apply {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let mut module = SingleModule::new(&self.module, &self.key);
-        module.trust_policies(&self.policy_key);
-        for assignment in
-            self.set.iter().map(String::as_str).chain(self.explain.then_some("explain=true"))
-        {
-            module.assign(assignment)?;
-        }
-        let plan =
-            Plan::build(module.between_stdio(self.text)?, &Services::new()?, Keys::Ephemeral)?;
+        let explain = self.explain.then(|| "explain=true".to_owned());
+        let module = self.options.module(&self.module, explain.as_slice())?;
+        let config = module.between_stdio(self.options.text)?;
+        let plan = Plan::build(config, &Services::new()?, Keys::Ephemeral)?;
         let (summary, status) = crate::run::drive(plan, true, ProgressBar::hidden())?;
         Ok(if summary.total(metrics::REJECTED_EVENTS) > 0 { ExitCode::FAILURE } else { status })
     }

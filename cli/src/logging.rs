@@ -85,6 +85,9 @@ impl Window {
 
 impl<S: Subscriber> Layer<S> for RateLimit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        if event.metadata().target() == sealpipe_pipeline::RELOAD_LOG {
+            return true;
+        }
         let mut component = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             if field.name() == "component" {

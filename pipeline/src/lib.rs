@@ -14,13 +14,15 @@ mod single_module;
 mod summary;
 mod telemetry;
 mod topology;
+mod trial;
 mod unit_tests;
 
 pub use audit::{Stretch, trace};
 pub use config::{Config, ConfigError, Document};
 pub use plan::{Keys, Plan, Services};
 pub use reload::{ConfigFile, Reloads};
-pub use run::{DataDirInUse, Pipeline};
+pub use run::{DataDirInUse, Pipeline, RELOAD_LOG};
 pub use single_module::SingleModule;
 pub use summary::Summary;
+pub use trial::{Differences, Speed, Trials};
 pub use unit_tests::{TestResult, TestRun, run_tests, validate_security_events};

@@ -161,7 +161,7 @@ impl Plan {
     }
 }
 
-fn load_trust(config: &Config, attempt: &Attempt) -> Result<Arc<Trust>, OptionError> {
+pub(crate) fn load_trust(config: &Config, attempt: &Attempt) -> Result<Arc<Trust>, OptionError> {
     let (settings, base_dir) = (&config.settings.trust, config.base_dir());
     settings.files().for_each(|file| attempt.watch(&base_dir.join(file)));
     let trust = Trust::load(settings, base_dir)
@@ -278,7 +278,13 @@ impl Builder<'_> {
             Some(unchanged) => unchanged.clone(),
             None => {
                 let Services { runtime, metrics } = self.services;
-                Arc::new(WasmTransform::new(runtime, &module, grants, limits, metrics.of(name))?)
+                let started =
+                    WasmTransform::new(runtime, &module, grants, limits, metrics.of(name));
+                if started.is_err() && module.manifest().undeclared_import(module.bytes()).is_some()
+                {
+                    attempt.blame("over_privileged");
+                }
+                Arc::new(started?)
             }
         };
         let node = Node {

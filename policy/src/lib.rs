@@ -28,7 +28,7 @@ pub use config::{TrustConfig, TrustError};
 pub use digest::Digest;
 pub use files::{default_bundle_path, read_signable, signature_files};
 pub use history::VersionHistory;
-pub use manifest::{MANIFEST_SECTION, Manifest, Role};
+pub use manifest::{MANIFEST_SECTION, Manifest, Role, imported_capabilities};
 pub use oci::{DockerConfig, Reference, push_module};
 pub use private_key::{KeyFile, KeyPaths, PrivateKey};
 pub use public_key::PublicKey;

@@ -56,7 +56,16 @@ impl std::fmt::Display for Role {
 impl Manifest {
     /// Reads the manifest of a component. This checks no signature.
     pub fn of(wasm: &[u8]) -> Result<Self, Refusal> {
-        let section = section_of(wasm)?;
+        Self::parse(section_of(wasm)?)
+    }
+
+    /// A capability that the component can call, and that this manifest does not ask for.
+    pub fn undeclared_import(&self, wasm: &[u8]) -> Option<String> {
+        imported_capabilities(wasm).into_iter().find(|name| !self.capabilities.contains(name))
+    }
+
+    /// Reads the text of a `module.toml`.
+    pub fn parse(section: &[u8]) -> Result<Self, Refusal> {
         if section.len() > MAX_MANIFEST_BYTES {
             return Err(invalid(format!("it is over {} KiB", MAX_MANIFEST_BYTES >> 10)));
         }
@@ -99,12 +108,9 @@ fn section_of(wasm: &[u8]) -> Result<&[u8], Refusal> {
         return Err(refuse("not a WebAssembly component".into()));
     }
     let mut sections = Vec::new();
-    let mut depth = 0;
-    for payload in Parser::new(0).parse_all(wasm) {
+    for payload in outermost(wasm) {
         match payload.map_err(|error| refuse(format!("not valid WebAssembly: {error}")))? {
-            Payload::Version { .. } => depth += 1,
-            Payload::End(_) => depth -= 1,
-            Payload::CustomSection(section) if depth == 1 && section.name() == MANIFEST_SECTION => {
+            Payload::CustomSection(section) if section.name() == MANIFEST_SECTION => {
                 sections.push(section.data());
             }
             _ => {}
@@ -117,4 +123,33 @@ fn section_of(wasm: &[u8]) -> Result<&[u8], Refusal> {
             sections.len()
         ))),
     }
+}
+
+/// What a component's code can call, whatever its manifest says. A foreign import has its full name.
+pub fn imported_capabilities(wasm: &[u8]) -> Vec<String> {
+    let sections = outermost(wasm).filter_map(|payload| match payload {
+        Ok(Payload::ComponentImportSection(imports)) => Some(imports),
+        _ => None,
+    });
+    let names =
+        sections.flat_map(|imports| imports.into_iter().map_while(Result::ok)).map(|import| {
+            let name = import.name.name;
+            name.strip_prefix("sealpipe:module/")
+                .and_then(|own| own.split('@').next())
+                .unwrap_or(name)
+        });
+    names.map(String::from).collect()
+}
+
+/// A component's own sections, without those of what is nested in it.
+fn outermost(wasm: &[u8]) -> impl Iterator<Item = wasmparser::Result<Payload<'_>>> {
+    let mut depth = 0;
+    Parser::new(0).parse_all(wasm).filter(move |payload| {
+        match payload {
+            Ok(Payload::Version { .. }) => depth += 1,
+            Ok(Payload::End(_)) => depth -= 1,
+            _ => {}
+        }
+        depth == 1 || payload.is_err()
+    })
 }

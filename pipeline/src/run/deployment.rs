@@ -16,12 +16,12 @@ use sealpipe_state::Owner;
 
 use super::data_dir::reject_sealer;
 use super::{detector, workers};
-use crate::Plan;
 use crate::audit::{Audit, Event, ModuleFacts};
 use crate::plan::{Part, Recipe};
 use crate::reload::fingerprint::Fingerprint;
 use crate::reload::{Attempt, Spec};
 use crate::topology::{Kind, Topology};
+use crate::{Config, Plan};
 
 /// The top-level keys that a reload may change.
 const RELOADABLE: [&str; 8] = [
@@ -34,6 +34,8 @@ const RELOADABLE: [&str; 8] = [
     "shutdown_timeout_secs",
     "tests",
 ];
+
+const NEEDS_RESTART: &str = "needs_restart";
 
 /// What is kept of a plan while it runs.
 pub struct Deployment {
@@ -107,13 +109,22 @@ impl Deployment {
         self.specs.iter().filter(|(name, _)| !self.modules.contains_key(*name))
     }
 
-    fn check_follows(&self, running: &Self, attempt: &Attempt) -> anyhow::Result<()> {
-        attempt.blame("needs_restart");
-        let [old, new] = [running, self].map(|side| &side.recipe.config.document.tree);
+    /// Before anything is built from `next`, which might name another `data_dir`.
+    pub fn check_settings(&self, next: &Config, attempt: &Attempt) -> anyhow::Result<()> {
+        let [old, new] = [&*self.recipe.config, next].map(|config| &config.document.tree);
         let keys = [old, new].into_iter().flat_map(|tree| tree.as_object()).flatten();
         for (key, _) in keys.filter(|(key, _)| !RELOADABLE.contains(&key.as_str())) {
-            ensure!(old[key] == new[key], "`{key}` changed\n  fix: restart, or change it back");
+            if old[key] != new[key] {
+                attempt.blame(NEEDS_RESTART);
+                bail!("`{key}` changed\n  fix: restart, or change it back");
+            }
         }
+        Ok(())
+    }
+
+    fn check_follows(&self, running: &Self, attempt: &Attempt) -> anyhow::Result<()> {
+        attempt.blame(NEEDS_RESTART);
+        let old = &running.recipe.config.document.tree;
         for node in &self.topology.nodes {
             let (name, spec) = (&node.name, self.spec(&node.name));
             let Some(was) = running.kind(name) else { continue };

@@ -24,8 +24,11 @@ use tokio_util::sync::CancellationToken;
 
 use self::data_dir::DataDir;
 pub use self::data_dir::DataDirInUse;
+pub(crate) use self::data_dir::reject_sealer;
 use self::deployment::{Deployment, Prepared};
+pub(crate) use self::detector::open_state;
 use self::graph::{Graph, Surroundings};
+pub use self::reloading::RELOAD_LOG;
 use self::workers::Workers;
 use crate::reload::{AT_START, Attempt, Watched};
 use crate::{Plan, Reloads, Summary, telemetry};

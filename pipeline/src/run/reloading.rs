@@ -12,11 +12,15 @@ use tokio::task::spawn_blocking;
 use super::Pipeline;
 use super::deployment::{Deployment, Prepared};
 use crate::audit::{Event, Refused};
+use crate::plan::load_trust;
 use crate::reload::Attempt;
 use crate::{Config, ConfigFile, Keys, Plan};
 
 /// The `component` of the metrics about reloads. No config can use the name.
 const COMPONENT: &str = "_config";
+
+/// The target of the log's lines about reloads. None may be left out, or the last would mislead.
+pub const RELOAD_LOG: &str = module_path!();
 
 impl Pipeline {
     pub(super) async fn reload(&mut self, file: ConfigFile, trigger: &'static str) {
@@ -32,6 +36,11 @@ impl Pipeline {
             watched = watched.again();
             let build = || {
                 let config = Config::new(file.read(&attempt)?)?;
+                if let Err(error) = running.check_settings(&config, &attempt) {
+                    // What it revokes counts all the same.
+                    let _ = load_trust(&config, &attempt);
+                    return Err(error);
+                }
                 let plan = Plan::attempt(config, &running.recipe.services, Keys::Stored, &attempt)?;
                 Prepared::new(plan, Some(&running), &data_dir, &attempt)
             };
