@@ -1,5 +1,6 @@
 //! Tests of the real binary. They share one test binary, since linking is slow.
 
+mod authoring;
 mod buffer;
 mod commands;
 mod config;
@@ -11,13 +12,17 @@ mod flow;
 mod http_server;
 mod http_sink;
 mod interleaving;
+mod lifecycle;
 mod mock;
 mod network;
 mod producer;
 mod project;
 mod redactor;
+mod reload;
 mod replay;
 mod sandbox;
+mod signed;
+mod swaps;
 mod telemetry;
 mod unit_tests;
 mod validator;
