@@ -43,7 +43,8 @@ fn an_exported_module_runs_once_it_is_signed() {
 #[test]
 fn the_benchmark_configs_are_valid() {
     let project = Project::new("");
-    for config in files_below(&repository().join("examples/bench")) {
+    let files = files_below(&repository().join("examples/bench"));
+    for config in files.iter().filter(|file| file.extension() == Some("toml".as_ref())) {
         let mut command = project.command(&["validate", config.to_str().unwrap()]);
         for name in ["INPUT", "OUTPUT", "REJECTS", "DATA_DIR"] {
             command.env(name, project.path(name));
