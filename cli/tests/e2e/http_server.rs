@@ -161,3 +161,15 @@ fn a_caller_can_tell_its_own_verdict_from_none() {
     project.write(CONFIG, project.read(CONFIG).replacen("chain.findings", "chian.findings", 1));
     project.sealpipe(&["validate", CONFIG]).expect(2).says("respond_with");
 }
+
+#[test]
+fn a_rejected_line_is_replayed_with_no_verified_principal() {
+    let project = Project::new(&format!("limits.max_depth = 1\n{PIPELINE}principal_key = \"by\""));
+    let (running, address) = listen(&project);
+    let body = r#"{"event_id":[1],"by":"admin"}"#;
+    post(Client::builder(), format!("http://{address}"), body).unwrap();
+    assert_eq!(running.stop(), 0);
+    project.write(CONFIG, project.read(CONFIG).replace("max_depth = 1", "max_depth = 2"));
+    project.sealpipe(&["replay", CONFIG]).expect(0);
+    assert_eq!(project.column("out.ndjson", "by"), ["unverified:admin"]);
+}

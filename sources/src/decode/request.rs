@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use memchr::memmem::Finder;
 use memchr::{memchr, memchr2};
-use sealpipe_core::{BuildContext, Events, OptionError, Origin, Original, Outputs, Reject};
+use sealpipe_core::{BuildContext, Decode, Events, OptionError, Origin, Original, Outputs, Reject};
 use sealpipe_json::{Editor, Indexer, Kind, MAX_DOCUMENT_BYTES, Value, write_string};
 
 use super::{BOM, Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Method, Stamps};
@@ -141,6 +141,22 @@ impl Stamp {
             }
         };
         batch.events.push_with(&mut batch.indexer, MAX_DOCUMENT_BYTES, offset, write).ok()
+    }
+}
+
+impl Decode for RequestDecoder {
+    /// Who sent it is no longer known, so a principal that it names is only a claim.
+    fn decode_again(&self, origin: &Arc<Origin>, _: u64, original: &[u8]) -> Outputs {
+        self.decode(origin, None, original).unwrap_or_else(|TooManyEvents| {
+            let reject = Reject {
+                reason: "too_large".into(),
+                message: "it holds more events than `max_request_events`".into(),
+                origin: origin.clone(),
+                offset: 0,
+                original: Original::Bytes(original.into()),
+            };
+            Outputs { rejects: vec![reject], ..Outputs::default() }
+        })
     }
 }
 

@@ -31,7 +31,7 @@ pub struct Settings {
     pub method: Method,
     pub respond_with: Arc<[String]>,
     pub bodies: Bodies,
-    pub decoder: RequestDecoder,
+    pub decoder: Arc<RequestDecoder>,
     pub delivery_timeout: Duration,
 }
 

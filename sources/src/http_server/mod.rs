@@ -11,9 +11,12 @@ mod endpoint;
 mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use sealpipe_core::{BuildContext, ByteSize, Context, Limits, OptionError, Source, SourceConfig};
+use sealpipe_core::{
+    BuildContext, ByteSize, Context, Decode, Limits, OptionError, Source, SourceConfig,
+};
 use serde::Deserialize;
 
 use self::body::Bodies;
@@ -111,12 +114,12 @@ impl HttpServerConfig {
             },
             respond_with: respond_with.into(),
             bodies: Bodies::new(self.max_request_bytes.bytes(), self.max_in_flight_bytes.bytes()),
-            decoder: RequestDecoder::new(
+            decoder: Arc::new(RequestDecoder::new(
                 decode,
                 self.principal_key,
                 self.max_request_events,
                 context,
-            )?,
+            )?),
             delivery_timeout: seconds("delivery_timeout_secs", self.delivery_timeout_secs)?,
         };
         let Self { address, tls, auth, allow_unauthenticated, .. } = self;
@@ -161,5 +164,9 @@ impl Source for HttpServer {
 
     fn responds_with(&self) -> &[String] {
         &self.settings.respond_with
+    }
+
+    fn decoder(&self) -> Option<Arc<dyn Decode>> {
+        Some(self.settings.decoder.clone())
     }
 }
