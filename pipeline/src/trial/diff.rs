@@ -29,6 +29,8 @@ pub struct Differences {
     malformed: usize,
     verdicts: BTreeMap<String, Tally>,
     places: BTreeMap<Place, Tally>,
+    /// The places as they may be shown. Two that then look alike stay apart, as their counts overlap.
+    shown: Vec<(Place, Tally)>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,11 +47,11 @@ enum Step {
 }
 
 /// The events that it applies to, by their numbers from 1. Number 0 is the end of the input.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Tally {
     count: u64,
     last: Option<u64>,
-    examples: BTreeSet<u64>,
+    examples: Vec<u64>,
 }
 
 /// What one version made of one event.
@@ -99,8 +101,9 @@ impl Trials {
                     *key = HIDDEN.into();
                 }
             }
-            found.places.entry(place).or_default().merge(tally);
+            found.shown.push((place, tally));
         }
+        found.shown.sort();
         Ok(found)
     }
 }
@@ -148,7 +151,7 @@ impl Handled<'_> {
 
 impl Differences {
     pub fn is_empty(&self) -> bool {
-        self.verdicts.is_empty() && self.places.is_empty()
+        self.verdicts.is_empty() && self.shown.is_empty()
     }
 
     /// True if they differ.
@@ -238,13 +241,10 @@ impl Differences {
 impl Tally {
     fn add(&mut self, number: u64) {
         if self.last.replace(number) != Some(number) {
-            self.merge(Self { count: 1, last: None, examples: [number].into() });
+            self.count += 1;
+            self.examples.push(number);
+            self.examples.truncate(MAX_EXAMPLES);
         }
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.count += other.count;
-        self.examples = self.examples.union(&other.examples).copied().take(MAX_EXAMPLES).collect();
     }
 
     fn write(&self, f: &mut fmt::Formatter<'_>, what: &str) -> fmt::Result {
@@ -267,7 +267,7 @@ impl fmt::Display for Differences {
         }
         self.verdicts.iter().try_for_each(|(change, tally)| tally.write(f, change))?;
         let mut heading = "";
-        for (Place { change, output, path }, tally) in &self.places {
+        for (Place { change, output, path }, tally) in &self.shown {
             if std::mem::replace(&mut heading, change) != *change {
                 writeln!(f, "\n{change}")?;
             }
