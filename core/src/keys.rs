@@ -82,7 +82,8 @@ impl KeyStore {
             .with_context(|| format!("the stored key {name}.age is damaged"))
     }
 
-    fn stored(
+    /// The text of a key file, which is made first if need be.
+    pub fn stored(
         &self,
         file: &str,
         generate: impl FnOnce() -> String,

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealpipe_sdk::clock::Moment;
-use sealpipe_sdk::{Setup, state};
+use sealpipe_sdk::json::Value;
+use sealpipe_sdk::{Effects, Setup, state};
 use serde::{Deserialize, Serialize};
 
+use crate::input;
 use crate::stored::short_digest;
 
 pub struct Findings {
@@ -35,7 +37,9 @@ pub struct About {
 }
 
 impl Findings {
-    pub(crate) fn new(setup: &Setup) -> Self {
+    pub const OUTPUT: &str = "findings";
+
+    pub fn new(setup: &Setup) -> Self {
         let policies: BTreeMap<_, _> =
             setup.policies().map(|policy| (&policy.option_name, &policy.sha256)).collect();
         let provenance = format!(
@@ -52,6 +56,11 @@ impl Findings {
         }
     }
 
+    /// Makes this the event under way.
+    pub fn begin(&mut self, event: Value<'_>) {
+        self.event_id = event.get("event_id").filter(|id| !id.is_null()).map(input::bounded_id);
+    }
+
     /// The event under way.
     pub fn about(&self, event_type: &str, subject_id: Option<String>) -> About {
         About { event_type: event_type.into(), event_id: self.event_id.clone(), subject_id }
@@ -59,8 +68,37 @@ impl Findings {
 
     /// `finding_id` depends on the record and its subject alone, so a repeat has the same one.
     pub fn report(&mut self, reason: &'static str, record: &impl Serialize, about: &About) {
-        let (mut json, about) = (to_json(record), to_json(about));
-        let id = u128::from_be_bytes(short_digest(&[json.as_bytes(), about.as_bytes()]));
+        self.push(reason, to_json(record), None, about);
+    }
+
+    /// For a record that holds the time: `finding_id` depends on `identity` in the record's place.
+    pub fn report_as(
+        &mut self,
+        reason: &'static str,
+        record: &impl Serialize,
+        identity: &[u8],
+        about: &About,
+    ) {
+        self.push(reason, to_json(record), Some(identity), about);
+    }
+
+    /// Emits what has been reported, and counts it by reason under this name.
+    pub fn flush(&mut self, count: &'static str, effects: &mut Effects) {
+        for finding in self.reported.drain(..) {
+            effects.count(count, finding.reason);
+            effects.emit(Self::OUTPUT, finding.json.into());
+        }
+    }
+
+    fn push(
+        &mut self,
+        reason: &'static str,
+        mut json: String,
+        identity: Option<&[u8]>,
+        about: &About,
+    ) {
+        let (identity, about) = (identity.unwrap_or(json.as_bytes()), to_json(about));
+        let id = u128::from_be_bytes(short_digest(&[identity, about.as_bytes()]));
         let (members, provenance) = (&about[1..about.len() - 1], &self.provenance);
         json.pop();
         json += &format!(r#","sealpipe":{{"finding_id":"{id:032x}",{members},{provenance}}}}}"#);

@@ -24,7 +24,6 @@ pub use crate::findings::{About, Findings};
 pub use crate::keys::{Keys, Signer, Unauthentic};
 use crate::stored::{Short, short_digest};
 
-const OUTPUT: &str = "findings";
 /// How many different events under one id are remembered.
 const MAX_PER_EVENT_ID: usize = 4;
 
@@ -34,6 +33,9 @@ pub trait Detector: Configure {
 
     /// The name under which results are counted, such as `chain_results`.
     const COUNT: &'static str;
+
+    /// Sees a whole batch first, so that it can fetch what the batch needs all at once.
+    fn prepare(&mut self, _batch: Documents<'_>) {}
 
     /// Reads and authenticates an event, and strips its content. `None` if the event is not for this
     /// detector, or fails authentication; that is reported here, and must not make the state grow.
@@ -95,11 +97,11 @@ impl<D: Detector> Transform for Stateful<D> {
     fn prepare(&mut self, batch: Documents<'_>) {
         self.batch_length = batch.len();
         self.findings.moment = clock::current();
+        self.detector.prepare(batch);
     }
 
     fn apply(&mut self, event: &mut Event<'_>) -> Verdict {
-        let event_id = event.root().get("event_id").filter(|id| !id.is_null());
-        self.findings.event_id = event_id.map(input::bounded_id);
+        self.findings.begin(event.root());
         if let Some((input, digest)) = self.detector.read(event, &mut self.findings) {
             self.handle(input, digest, event.effects());
         }
@@ -108,17 +110,17 @@ impl<D: Detector> Transform for Stateful<D> {
                 self.detector.time_out(&key, &mut self.findings);
             }
         }
-        self.flush(event.effects());
+        self.findings.flush(D::COUNT, event.effects());
         Verdict::Keep
     }
 
     fn fire(&mut self, timer: &[u8], effects: &mut Effects) {
         self.detector.time_out(timer, &mut self.findings);
-        self.flush(effects);
+        self.findings.flush(D::COUNT, effects);
     }
 
     fn outputs(&self) -> Vec<String> {
-        vec![OUTPUT.into()]
+        vec![Findings::OUTPUT.into()]
     }
 }
 
@@ -132,7 +134,7 @@ impl<D: Detector> Stateful<D> {
             earlier
                 .findings
                 .iter()
-                .for_each(|finding| effects.emit(OUTPUT, finding.clone().into()));
+                .for_each(|finding| effects.emit(Findings::OUTPUT, finding.clone().into()));
             if !earlier.is_final {
                 self.detector.judge(input, &mut self.findings);
             }
@@ -155,12 +157,5 @@ impl<D: Detector> Stateful<D> {
             findings: lasting.iter().map(|finding| finding.json.clone()).collect(),
         });
         stored::put(&key, &handled, self.detector.retention());
-    }
-
-    fn flush(&mut self, effects: &mut Effects) {
-        for finding in self.findings.reported.drain(..) {
-            effects.count(D::COUNT, finding.reason);
-            effects.emit(OUTPUT, finding.json.into());
-        }
     }
 }

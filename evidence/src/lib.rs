@@ -1,8 +1,11 @@
 //! Canonical JSON and the record formats of the controls, shared by modules, the CLI and producers.
 
+pub mod artifact;
 pub mod canary;
 pub mod canonical;
+pub mod chunk;
 mod digest;
+pub mod receipt;
 pub mod registry;
 pub mod reports;
 mod signed;

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
+use crate::artifact::Artifact;
 use crate::signed::schema_version;
 
 pub const CONTROL: &str = "AID-D-004.005";
@@ -62,6 +63,9 @@ pub struct Manifest {
     pub content_sha256s: Option<Vec<Digest>>,
     /// How many of the last turns are new in this assembly, and so have to be fresh.
     pub new_turn_count: u64,
+    /// Every object that those turns refer to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<Artifact>,
     pub policy_version: String,
     pub issued_at: Timestamp,
     pub producer_id: String,

@@ -1,6 +1,10 @@
 //! All that a module gets from outside. A new instance is a function of these and nothing else.
 
+use std::sync::Arc;
+
 use sealpipe_core::HmacKey;
+
+use crate::{GrantedStore, ReceiptKey};
 
 #[derive(Clone, Default)]
 pub struct Grants {
@@ -8,6 +12,8 @@ pub struct Grants {
     pub options: String,
     pub files: Vec<GrantedFile>,
     pub keys: Vec<GrantedKey>,
+    pub stores: Arc<[GrantedStore]>,
+    pub receipt_key: Option<ReceiptKey>,
 }
 
 #[derive(Clone)]

@@ -12,7 +12,9 @@ use crate::bindings::exports::sealpipe::module::transform as wit;
 use crate::bindings::{Module, ModulePre};
 use crate::capabilities::clock::Clock;
 use crate::capabilities::digest::Digest;
+use crate::capabilities::fetch::Fetch;
 use crate::capabilities::hmac::Hmac;
+use crate::capabilities::receipts::Receipts;
 use crate::capabilities::search::{CompiledSets, Search};
 use crate::capabilities::signatures::Signatures;
 use crate::capabilities::state::Lent;
@@ -29,7 +31,9 @@ const MAX_OUTPUTS: usize = 256;
 pub struct Guest {
     pub clock: Clock,
     pub digest: Digest,
+    pub fetch: Fetch,
     pub hmac: Hmac,
+    pub receipts: Receipts,
     pub search: Search,
     pub signatures: Signatures,
     pub state: Lent,
@@ -76,6 +80,7 @@ impl ResourceLimiter for MemoryCap {
 pub struct Blueprint {
     linked: ModulePre<Guest>,
     pub grants: Grants,
+    module_name: String,
     module_sha256: String,
     sets: CompiledSets,
     pub limits: Limits,
@@ -124,6 +129,7 @@ impl Blueprint {
         Ok(Self {
             linked,
             grants,
+            module_name: module.manifest().name.clone(),
             module_sha256: hex::encode(module.digest()),
             sets: CompiledSets::default(),
             limits,
@@ -136,6 +142,8 @@ impl Blueprint {
             digest: Digest,
             signatures: Signatures::default(),
             state: Lent::default(),
+            fetch: Fetch::new(self.grants.stores.clone()),
+            receipts: Receipts::new(&self.module_name, &self.module_sha256, &self.grants),
             hmac: Hmac(self.grants.keys.clone()),
             search: Search::new(self.sets.clone()),
             memory: MemoryCap { left: self.limits.module_memory.bytes() },
@@ -146,6 +154,8 @@ impl Blueprint {
         // One more, since the first tick may come at once.
         let ticks = self.limits.module_timeout().div_duration_f64(TICK).ceil() as u64 + 1;
         store.set_epoch_deadline(ticks);
+        let timeout = self.limits.module_timeout();
+        store.epoch_deadline_callback(move |store| Ok(store.data().fetch.extend_deadline(timeout)));
 
         let failed = |error: wasmtime::Error| {
             OptionError::new(
@@ -176,7 +186,7 @@ impl Blueprint {
         module: &Module,
         store: &mut Store<Guest>,
     ) -> wasmtime::Result<Result<Vec<String>, wit::ConfigError>> {
-        let Grants { options, files, keys } = &self.grants;
+        let Grants { options, files, keys, .. } = &self.grants;
         let files: Vec<_> = files
             .iter()
             .map(|file| wit::File {
@@ -229,6 +239,7 @@ impl Instance {
             received_at_micros: events.origin().received_at_micros,
             reply_awaited: session.reply_awaited,
         };
+        guest.fetch.restart();
         guest.search.batch = Some(events.clone());
         guest.state = Lent::new(session.state.take(), now_millis);
         self.is_fresh = false;

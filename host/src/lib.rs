@@ -10,6 +10,8 @@ mod outcome;
 mod runtime;
 mod transform;
 
+pub use capabilities::fetch::GrantedStore;
+pub use capabilities::receipts::ReceiptKey;
 pub use grants::{GrantedFile, GrantedKey, Grants};
 pub use runtime::Runtime;
 pub use transform::{Session, WasmTransform};

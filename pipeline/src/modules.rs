@@ -8,14 +8,16 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use sealpipe_core::{HmacKey, KeyStore, OptionError, parse_options};
-use sealpipe_host::{GrantedFile, GrantedKey, Grants};
+use sealpipe_host::{GrantedFile, GrantedKey, GrantedStore, Grants, ReceiptKey};
 use sealpipe_policy::{
     Digest, DockerConfig, Manifest, Reference, Refusal, TransportProfile, Trust, VerifiedDocument,
     VerifiedModule, VersionHistory,
 };
 use serde::Deserialize;
 use serde_json::Value;
+use zeroize::Zeroizing;
 
 use crate::audit::{FileFacts, ModuleFacts};
 use crate::config::{Table, unknown};
@@ -140,6 +142,10 @@ impl Loader<'_> {
         let keys = self
             .keys(manifest, table.take("keys")?.unwrap_or_default())
             .map_err(|error| error.within("keys"))?;
+        let asks_for = |name: &str| manifest.capabilities.iter().any(|asked| asked == name);
+        let stores = if asks_for("fetch") { self.stores(table)? } else { Vec::new() };
+        let receipt_key = asks_for("receipts").then(|| self.receipt_key(manifest, table));
+        let receipt_key = receipt_key.transpose()?;
         let options = table.options();
         let mut files = Vec::new();
         for option in manifest.files.iter().chain(&manifest.policies) {
@@ -171,7 +177,44 @@ impl Loader<'_> {
                 }
             }
         }
-        Ok(Grants { options: options.to_string(), files, keys })
+        Ok(Grants { options: options.to_string(), files, keys, stores: stores.into(), receipt_key })
+    }
+
+    fn stores(&self, table: &mut Table) -> Result<Vec<GrantedStore>, OptionError> {
+        let tables: BTreeMap<String, _> = table.take("stores")?.unwrap_or_default();
+        let grant = |(name, table): (String, _)| {
+            GrantedStore::new(&name, table, self.base_dir)
+                .map_err(|error| error.within(&format!("stores.{name}")))
+        };
+        tables.into_iter().map(grant).collect()
+    }
+
+    fn receipt_key(
+        &self,
+        manifest: &Manifest,
+        table: &mut Table,
+    ) -> Result<ReceiptKey, OptionError> {
+        const OPTION: &str = "receipt_key";
+        let named = |file: PathBuf| {
+            let path = self.base_dir.join(file);
+            self.attempt.watch(&path);
+            let key = fs::read(&path).map_err(Into::into);
+            let key = key.and_then(|text| ReceiptKey::from_pem(&Zeroizing::new(text)));
+            key.with_context(|| format!("cannot use {}", path.display()))
+        };
+        let own = || {
+            let file = |kind| format!("{}.receipts.{kind}", manifest.name);
+            let text = self.key_store.stored(&file("key"), ReceiptKey::generate_pem)?;
+            let key = ReceiptKey::from_pem(text.as_bytes()).with_context(|| file("key"))?;
+            let public = self.key_store.stored(&file("pub"), || key.public_pem())?;
+            let is_pair = public.trim() == key.public_pem();
+            anyhow::ensure!(is_pair, "{} is of an earlier key; move it away", file("pub"));
+            Ok(key)
+        };
+        table.take(OPTION)?.map_or_else(own, named).map_err(|cause| {
+            let fix = "name a key such as `openssl genpkey -algorithm ed25519` makes";
+            OptionError::new(OPTION, format!("{cause:#}"), fix)
+        })
     }
 
     fn keys(

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use jiff::Timestamp;
+use sealpipe_evidence::artifact::{Artifact, Carried, Reference};
 use sealpipe_evidence::turn::{
     MANIFEST_EVENT, Manifest, ManifestVersion, ROOT, Role, TURN_EVENT, Turn, TurnVersion,
 };
@@ -21,6 +22,8 @@ pub struct Conversation {
     envelope_sha256s: Vec<Digest>,
     /// How many turns there were when the assistant last spoke, its own included.
     answered_turn_count: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) artifacts: Vec<Artifact>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +49,7 @@ impl<'a> NewTurn<'a> {
     }
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TurnBody {
     pub conversation_id: String,
     pub envelope: Signed<Turn>,
@@ -54,6 +57,10 @@ pub struct TurnBody {
     pub content: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_b64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_ref: Option<Reference>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<Carried>,
 }
 
 /// One use of a conversation in a prompt.
@@ -76,6 +83,7 @@ impl Conversation {
             conversation_id: conversation_id.into(),
             envelope_sha256s: Vec::new(),
             answered_turn_count: 0,
+            artifacts: Vec::new(),
         }
     }
 
@@ -118,7 +126,10 @@ impl Conversation {
         }
         let (content, content_b64) = text_or_base64(turn.content);
         let conversation_id = self.conversation_id.clone();
-        Event::new(TURN_EVENT, TurnBody { conversation_id, envelope, content, content_b64 })
+        let (content_ref, artifacts) = (None, Vec::new());
+        let body =
+            TurnBody { conversation_id, envelope, content, content_b64, content_ref, artifacts };
+        Event::new(TURN_EVENT, body)
     }
 
     /// Signs a manifest of every turn so far, with a key that signs no turns.
@@ -151,6 +162,7 @@ impl Conversation {
             envelope_sha256s: self.envelope_sha256s.clone(),
             content_sha256s: assembly.content_sha256s,
             new_turn_count,
+            artifacts: self.artifacts.clone(),
             policy_version: assembly.policy_version.into(),
             issued_at: time_or_now(assembly.issued_at),
             producer_id: key.producer_id().into(),

@@ -4,6 +4,7 @@
 //! - A time that the caller leaves out is the present, and an id is a random UUID.
 //! - Files are written whole, with mode 0600. No error quotes a key, a challenge or any content.
 
+mod artifact;
 mod canary;
 mod conversation;
 mod error;
@@ -16,6 +17,7 @@ mod tests;
 pub use sealpipe_evidence::registry::Purpose;
 pub use sealpipe_evidence::turn::Role;
 
+pub use crate::artifact::Attachment;
 pub use crate::canary::{Challenge, Issuer, Request, ResponseBody, Stripped, Withheld};
 pub use crate::conversation::{Assembly, Conversation, NewTurn, TurnBody};
 pub use crate::error::Error;

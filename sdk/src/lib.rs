@@ -33,7 +33,7 @@ pub mod testkit;
 #[doc(hidden)]
 pub mod wasm;
 
-pub use capabilities::{clock, digest, hmac, search, signatures, state};
+pub use capabilities::{clock, digest, fetch, hmac, receipts, search, signatures, state};
 pub use event::{Effects, Event, Reason, Verdict};
 pub use sealpipe_json as json;
 pub use setup::{ConfigError, Configure, File, Setup};

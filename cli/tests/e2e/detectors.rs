@@ -67,7 +67,7 @@ impl Site {
         self.project.events("findings.ndjson")
     }
 
-    fn reasons<'a>(&self, events: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+    pub fn reasons<'a>(&self, events: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
         self.run(events)
             .iter()
             .map(|finding| finding["reason"].as_str().unwrap().to_owned())
@@ -81,7 +81,7 @@ impl Site {
     }
 }
 
-fn edited(event: &Value, pointer: &str, value: impl Into<Value>) -> Value {
+pub fn edited(event: &Value, pointer: &str, value: impl Into<Value>) -> Value {
     let mut event = event.clone();
     *event.pointer_mut(pointer).unwrap() = value.into();
     event

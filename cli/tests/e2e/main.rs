@@ -1,6 +1,7 @@
 //! Tests of the real binary. They share one test binary, since linking is slow.
 
 mod authoring;
+mod artifacts;
 mod buffer;
 mod commands;
 mod config;

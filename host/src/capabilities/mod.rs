@@ -2,7 +2,9 @@
 
 pub mod clock;
 pub mod digest;
+pub mod fetch;
 pub mod hmac;
+pub mod receipts;
 pub mod search;
 pub mod signatures;
 pub mod state;
@@ -13,10 +15,12 @@ use crate::instance::Guest;
 
 type Link = fn(&mut Linker<Guest>) -> wasmtime::Result<()>;
 
-pub const ALL: [(&str, Link); 6] = [
+pub const ALL: [(&str, Link); 8] = [
     ("clock", clock::link),
     ("digest", digest::link),
+    ("fetch", fetch::link),
     ("hmac", hmac::link),
+    ("receipts", receipts::link),
     ("search", search::link),
     ("signatures", signatures::link),
     ("state", state::link),

@@ -1,5 +1,6 @@
 //! Signature verification on behalf of a guest.
 
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use wasmtime::component::{HasSelf, Linker};
 
 use crate::bindings::sealpipe::module::signatures as wit;
@@ -15,9 +16,6 @@ pub struct Signatures(Verifier);
 
 impl wit::Host for Signatures {
     fn verify_ed25519(&mut self, checks: Vec<wit::Check>) -> wasmtime::Result<Vec<bool>> {
-        if checks.len() > MAX_CHECKS {
-            return Err(Fault::Misuse("asked for too many signature checks at once").into());
-        }
         let verify = |check: &wit::Check| match (
             check.public_key[..].try_into(),
             check.signature[..].try_into(),
@@ -25,8 +23,25 @@ impl wit::Host for Signatures {
             (Ok(public_key), Ok(signature)) => self.0.verify(public_key, &check.message, signature),
             _ => false,
         };
-        Ok(checks.iter().map(verify).collect())
+        each(&checks, verify)
     }
+
+    fn verify_p256(&mut self, checks: Vec<wit::Check>) -> wasmtime::Result<Vec<bool>> {
+        each(&checks, |check| {
+            let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &check.public_key);
+            key.verify(&check.message, &check.signature).is_ok()
+        })
+    }
+}
+
+fn each(
+    checks: &[wit::Check],
+    verify: impl FnMut(&wit::Check) -> bool,
+) -> wasmtime::Result<Vec<bool>> {
+    if checks.len() > MAX_CHECKS {
+        return Err(Fault::Misuse("asked for too many signature checks at once").into());
+    }
+    Ok(checks.iter().map(verify).collect())
 }
 
 pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {

@@ -73,5 +73,7 @@ pub fn of_transform(
     for key in &grants.keys {
         fingerprint.add(&key.name).add(&key.version).add(key.key.digest(b"sealpipe reload"));
     }
+    grants.stores.iter().for_each(|store| _ = fingerprint.add(&store.settings));
+    grants.receipt_key.iter().for_each(|key| _ = fingerprint.add(key.id().0));
     fingerprint.finish()
 }

@@ -4,7 +4,9 @@
 
 pub mod clock;
 pub mod digest;
+pub mod fetch;
 pub mod hmac;
+pub mod receipts;
 pub mod search;
 pub mod signatures;
 pub mod state;

@@ -7,6 +7,7 @@ mod event_schema;
 mod harness;
 #[cfg(test)]
 mod json_schema;
+mod rag_chunk;
 mod redactor;
 mod stream;
 mod turn_chain;
@@ -28,6 +29,7 @@ const RUNNERS: &[(&str, Runner)] = &[
     ("turn_chain", turn_chain::run),
     ("canonical_json", canonical_json::run),
     ("event_schema", event_schema::run),
+    ("rag_chunk", rag_chunk::run),
     ("redactor", redactor::run),
 ];
 

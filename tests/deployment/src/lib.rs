@@ -1,5 +1,7 @@
 //! Sets up both detectors in a folder, with keys made on the spot, for tests and benchmarks.
 
+pub mod bucket;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +52,22 @@ pub const SUPPORTED: Request<'static> =
     Request { route: "/chat", model: "model-1", request_id: None, issued_at: None };
 pub const ALL_ROLES: [Role; 5] =
     [Role::System, Role::Developer, Role::User, Role::Assistant, Role::Tool];
+
+/// A RAG-integrity policy that locks manifests for a day, and wants an hour of that left.
+pub fn rag_policy(bucket: &str, signer: &str, storage_key: &str) -> Value {
+    json!({
+        "schema_version": "aidefend.rag-integrity-policy.v1",
+        "policy_version": "1",
+        "manifest_bucket": bucket,
+        "manifest_key_prefix": "chunks",
+        "signing_kms_key_id": signer,
+        "storage_kms_key_id": storage_key,
+        "trusted_signing_kms_key_ids": [signer],
+        "retention_seconds": 86_400,
+        "minimum_remaining_retention_seconds": 3600,
+        "retention_policy_sha256": "0".repeat(64),
+    })
+}
 
 pub struct Deployment {
     dir: PathBuf,

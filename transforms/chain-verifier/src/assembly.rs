@@ -7,12 +7,16 @@ use std::time::Duration;
 use sealpipe_detector::stored::{self, Short, UNTIL_CLOSED, short_digest};
 use sealpipe_detector::{About, Findings, Judged, Keys, input};
 use sealpipe_evidence::Digest;
+use sealpipe_evidence::artifact::Artifact;
 use sealpipe_evidence::turn::{Finding, Manifest, Policy, ROOT, Status};
 use sealpipe_sdk::state;
 use serde::{Deserialize, Serialize};
 
+use crate::artifacts::{self, Artifacts};
+use crate::content;
 use crate::ledger::{Ledger, VerifiedStart};
 use crate::reason::Reason;
+use crate::store::Stores;
 use crate::turn::{Place, Turn};
 
 const WAITING: u8 = b'm';
@@ -50,10 +54,11 @@ impl Freshness {
 /// An authenticated manifest.
 #[derive(Serialize, Deserialize)]
 pub struct Assembly {
-    about: About,
-    conversation_id: String,
+    pub about: About,
+    pub conversation_id: String,
     expected: i64,
-    envelopes: Vec<Digest>,
+    pub envelopes: Vec<Digest>,
+    pub artifacts: Vec<Artifact>,
     /// Empty, or one for each envelope.
     contents: Vec<Digest>,
     first_new: usize,
@@ -64,17 +69,24 @@ impl Assembly {
     /// `None` if the manifest contradicts itself.
     pub fn new(manifest: Manifest, about: About) -> Option<Self> {
         let listed = manifest.envelope_sha256s.len();
-        Some(Self {
-            about,
-            conversation_id: input::bounded(&manifest.conversation_id),
-            expected: manifest.expected_turn_count,
-            envelopes: manifest.envelope_sha256s,
-            contents: manifest
-                .content_sha256s
-                .map_or(Some(Vec::new()), |digests| (digests.len() == listed).then_some(digests))?,
-            first_new: listed.checked_sub(manifest.new_turn_count.try_into().ok()?)?,
-            issued_at: manifest.issued_at.as_microsecond(),
-        })
+        artifacts::are_well_formed(&manifest.artifacts, &manifest.envelope_sha256s).then_some(
+            Self {
+                about,
+                artifacts: manifest.artifacts,
+                conversation_id: input::bounded(&manifest.conversation_id),
+                expected: manifest.expected_turn_count,
+                envelopes: manifest.envelope_sha256s,
+                contents: manifest.content_sha256s.map_or(Some(Vec::new()), |digests| {
+                    (digests.len() == listed).then_some(digests)
+                })?,
+                first_new: listed.checked_sub(manifest.new_turn_count.try_into().ok()?)?,
+                issued_at: manifest.issued_at.as_microsecond(),
+            },
+        )
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.envelopes.len() > MAX_TURNS
     }
 
     pub fn report_unverified(&self, reason: Reason, findings: &mut Findings) {
@@ -115,16 +127,17 @@ impl Assembly {
 pub struct Assemblies<'a> {
     pub keys: &'a Keys,
     pub ledger: &'a Ledger,
+    pub stores: &'a Stores,
     pub freshness: Freshness,
 }
+
+/// A manifest's result, and whether the events of its turns carried any artefact.
+type Walked = (Finding, bool);
 
 impl Assemblies<'_> {
     pub fn open(&self, assembly: Assembly, wait: Duration, findings: &mut Findings) -> Judged {
         match self.verify(&assembly) {
-            Ok(finding) => {
-                findings.report(finding.reason, &finding, &assembly.about);
-                if finding.status == Status::Error { Judged::Provisional } else { Judged::Final }
-            }
+            Ok(walked) => self.report(&assembly, walked, findings),
             Err(missing) => {
                 let encoded = stored::encode(&assembly);
                 let id = short_digest(&[&encoded]);
@@ -146,8 +159,36 @@ impl Assemblies<'_> {
 
     pub fn close(&self, key: &[u8], findings: &mut Findings) {
         if let Some((assembly, _)) = self.retry(key, findings) {
-            assembly.report_unverified(Reason::POPULATION_INCOMPLETE, findings);
+            let finding = assembly.finding(Reason::POPULATION_INCOMPLETE);
+            self.report(&assembly, (finding, false), findings);
             state::delete(key);
+        }
+    }
+
+    pub fn artifacts(&self) -> Artifacts<'_> {
+        Artifacts { keys: self.keys, ledger: self.ledger, stores: self.stores }
+    }
+
+    fn report(&self, assembly: &Assembly, walked: Walked, findings: &mut Findings) -> Judged {
+        let (finding, carries) = walked;
+        findings.report(finding.reason, &finding, &assembly.about);
+        let store_failed = (carries || !assembly.artifacts.is_empty())
+            && self.artifacts().report(assembly, findings);
+        if store_failed || finding.status == Status::Error {
+            Judged::Provisional
+        } else {
+            Judged::Final
+        }
+    }
+
+    /// Tries again for content that a store could not give when its turn came.
+    fn resolve(&self, digests: &[Digest], turns: &mut [Option<Turn>]) {
+        let references = turns.iter().flatten().filter_map(|turn| turn.content_ref.as_deref());
+        self.stores.prefetch(references.map(content::request));
+        for (digest, turn) in digests.iter().zip(turns.iter_mut().flatten()) {
+            if turn.resolve(self.stores) {
+                self.ledger.put(*digest, turn.clone());
+            }
         }
     }
 
@@ -155,7 +196,7 @@ impl Assemblies<'_> {
     fn retry(&self, key: &[u8], findings: &mut Findings) -> Option<(Assembly, Vec<Digest>)> {
         let assembly: Assembly = stored::get(key)?;
         match self.verify(&assembly) {
-            Ok(finding) => findings.report(finding.reason, &finding, &assembly.about),
+            Ok(walked) => _ = self.report(&assembly, walked, findings),
             Err(missing) => return Some((assembly, missing)),
         }
         state::delete(key);
@@ -163,15 +204,15 @@ impl Assemblies<'_> {
     }
 
     /// The result, or the envelopes that it depends on and that have not arrived.
-    fn verify(&self, assembly: &Assembly) -> Result<Finding, Vec<Digest>> {
+    fn verify(&self, assembly: &Assembly) -> Result<Walked, Vec<Digest>> {
         let listed = assembly.envelopes.len();
         let Some(expected) =
             usize::try_from(assembly.expected).ok().filter(|&expected| expected <= listed)
         else {
-            return Ok(assembly.finding(Reason::POPULATION_INCOMPLETE));
+            return Ok((assembly.finding(Reason::POPULATION_INCOMPLETE), false));
         };
-        if listed > MAX_TURNS {
-            return Ok(assembly.finding(Reason::POPULATION_TOO_LARGE));
+        if assembly.is_too_large() {
+            return Ok((assembly.finding(Reason::POPULATION_TOO_LARGE), false));
         }
         let conversation = Place::anywhere_in(&assembly.conversation_id).conversation;
         let start = self.ledger.verified_start(conversation).unwrap_or_default();
@@ -182,7 +223,7 @@ impl Assemblies<'_> {
 
         // Only the first of any extra turns is looked at, for its id.
         let needed = &assembly.envelopes[turn_ids.len()..listed.min(expected + 1)];
-        let turns = self.ledger.listed(needed);
+        let mut turns = self.ledger.listed(needed);
         let missing: Vec<_> = needed
             .iter()
             .zip(&turns)
@@ -192,6 +233,8 @@ impl Assemblies<'_> {
         if !missing.is_empty() {
             return Err(missing);
         }
+        self.resolve(needed, &mut turns);
+        let carries = turns.iter().flatten().any(|turn| !turn.carried.is_empty());
 
         let mut taken: BTreeSet<u64> = turn_ids.iter().copied().collect();
         for turn in turns.iter().flatten() {
@@ -210,13 +253,15 @@ impl Assemblies<'_> {
             } else {
                 turn.fault(self.keys, &place)
             } {
-                return Ok(assembly.finding_after(index, reason, Some(turn)));
+                return Ok((assembly.finding_after(index, reason, Some(turn)), carries));
             }
             turn_ids.push(id);
         }
-        let fingerprint = assembly.fingerprint(expected, self.keys.version);
-        self.ledger.set_verified_start(conversation, &VerifiedStart { fingerprint, turn_ids });
-        Ok(assembly.finding_after(expected, Reason::VERIFIED, None))
+        if !carries {
+            let fingerprint = assembly.fingerprint(expected, self.keys.version);
+            self.ledger.set_verified_start(conversation, &VerifiedStart { fingerprint, turn_ids });
+        }
+        Ok((assembly.finding_after(expected, Reason::VERIFIED, None), carries))
     }
 }
 

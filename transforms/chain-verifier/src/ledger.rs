@@ -11,7 +11,8 @@ use sealpipe_evidence::Digest;
 use sealpipe_sdk::state;
 use serde::{Deserialize, Serialize};
 
-use crate::turn::{Content, Turn};
+use crate::content::Content;
+use crate::turn::Turn;
 
 const TURNS: u8 = b't';
 const SUSPECTS: u8 = b's';
@@ -34,6 +35,7 @@ pub enum Slot {
 }
 
 /// The turns that a conversation last verified with, so that its next assembly reads only new ones.
+/// None of them carries an artefact.
 #[derive(Default, Serialize, Deserialize)]
 pub struct VerifiedStart {
     /// Covers the registry, and the envelope and content digests of those turns.
@@ -63,17 +65,20 @@ impl Ledger {
             None => Vec::new(),
             Some(Slot::Awaited(waiting)) => waiting,
             Some(Slot::Seen(earlier)) => {
-                turn.content = turn.content.max(earlier.content);
+                turn.absorb(earlier);
                 Vec::new()
             }
         };
-        if let Some(conversation) =
-            turn.conversation.filter(|_| is_authentic && turn.content == Content::Differs)
-        {
+        let needs_reading = turn.content == Content::Differs || !turn.carried.is_empty();
+        if let Some(conversation) = turn.conversation.filter(|_| is_authentic && needs_reading) {
             state::delete(&stored::key(CONVERSATIONS, &conversation));
         }
-        stored::put(&turn_key(digest), &Slot::Seen(turn), self.retention);
+        self.put(digest, turn);
         waiting
+    }
+
+    pub fn put(&self, digest: Digest, turn: Turn) {
+        stored::put(&turn_key(digest), &Slot::Seen(turn), self.retention);
     }
 
     /// The turns that a signed manifest lists. `None` for each that has not arrived.
@@ -85,7 +90,7 @@ impl Ledger {
             None => {
                 let (_, turn) =
                     suspects(digest).1.into_iter().find(|(suspect, _)| *suspect == digest)?;
-                stored::put(&turn_key(digest), &Slot::Seen(turn.clone()), self.retention);
+                self.put(digest, turn.clone());
                 Some(turn)
             }
         };

@@ -4,10 +4,15 @@
 //! - A manifest gets one result, when all the turns that it lists have arrived or its wait is over.
 //!   That result is a function of the manifest and those turns, whatever their order of arrival.
 //! - A turn that is faulty in itself is also reported at once, whether or not a manifest lists it.
+//! - Nothing is fetched for an event that fails authentication.
 
+mod artifacts;
 mod assembly;
+mod carried;
+mod content;
 mod ledger;
 mod reason;
+mod store;
 mod turn;
 
 use std::time::Duration;
@@ -18,14 +23,18 @@ use sealpipe_detector::{
 use sealpipe_evidence::Digest;
 use sealpipe_evidence::registry::Purpose;
 use sealpipe_evidence::turn::{MANIFEST_EVENT, Manifest, Policy, Status, TURN_EVENT};
-use sealpipe_sdk::json::Value;
+use sealpipe_sdk::fetch::Request;
+use sealpipe_sdk::json::{Documents, Value};
 use sealpipe_sdk::{ConfigError, Configure, Event, Setup};
 use serde::Deserialize;
 
 use crate::assembly::{Assemblies, Assembly, Freshness};
+use crate::carried::Carried;
+use crate::content::Content;
 use crate::ledger::{Ledger, Slot};
 use crate::reason::Reason;
-use crate::turn::{Content, Place, Turn};
+use crate::store::Stores;
+use crate::turn::{Place, Turn};
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -49,6 +58,7 @@ impl Default for Options {
 struct ChainVerifier {
     keys: Keys,
     ledger: Ledger,
+    stores: Stores,
     freshness: Freshness,
     wait: Duration,
 }
@@ -72,6 +82,7 @@ impl Configure for ChainVerifier {
         Ok(Self {
             keys: Keys::configure(setup)?,
             ledger: Ledger { retention: Duration::from_secs(options.retention_secs.into()) },
+            stores: Stores::new(),
             freshness: input::policy::<Policy>(setup, "policy")?
                 .map_or_else(Freshness::default, Freshness::from),
             wait: Duration::from_secs(options.wait_secs.into()),
@@ -83,6 +94,15 @@ impl Detector for ChainVerifier {
     type Input = Input;
 
     const COUNT: &str = "chain_results";
+
+    fn prepare(&mut self, batch: Documents<'_>) {
+        self.stores.forget();
+        if !self.stores.is_empty() {
+            let needs = batch.roots().filter_map(|event| self.needs(event)).flatten();
+            let needs: Vec<_> = needs.collect();
+            self.stores.prefetch(needs);
+        }
+    }
 
     fn read(&mut self, event: &mut Event<'_>, findings: &mut Findings) -> Option<(Input, Digest)> {
         match event.root().get("event_type")? {
@@ -111,6 +131,7 @@ impl Detector for ChainVerifier {
     }
 
     fn time_out(&mut self, key: &[u8], findings: &mut Findings) {
+        self.stores.forget();
         self.assemblies().close(key, findings);
     }
 
@@ -121,7 +142,32 @@ impl Detector for ChainVerifier {
 
 impl ChainVerifier {
     fn assemblies(&self) -> Assemblies<'_> {
-        Assemblies { keys: &self.keys, ledger: &self.ledger, freshness: self.freshness }
+        let Self { keys, ledger, stores, freshness, .. } = self;
+        Assemblies { keys, ledger, stores, freshness: *freshness }
+    }
+
+    /// What judging an event will fetch. A second signature check costs little beside a fetch.
+    fn needs(&mut self, event: Value<'_>) -> Option<Vec<Request>> {
+        let kind = event.get("event_type")?;
+        if kind.is(TURN_EVENT) {
+            let reference = content::reference(event, &self.stores)?;
+            let turn = Turn::read(event.get("envelope"), &mut self.keys, None);
+            return turn.is_authentic(&self.keys).then(|| vec![content::request(&reference)]);
+        }
+        event
+            .get("signed")?
+            .get("payload")?
+            .get("artifacts")
+            .filter(|_| kind.is(MANIFEST_EVENT))?;
+        let (manifest, _) = self.authenticate_manifest(event).ok()?;
+        Some(self.assemblies().artifacts().requests(&manifest.artifacts))
+    }
+
+    fn authenticate_manifest(
+        &mut self,
+        event: Value<'_>,
+    ) -> Result<(Manifest, Digest), Unauthentic> {
+        self.keys.authenticate(event, Purpose::Manifests, |manifest: &Manifest| manifest.issued_at)
     }
 
     fn read_turn(
@@ -139,22 +185,36 @@ impl ChainVerifier {
             _ => Turn::read(envelope, &mut self.keys, findings.moment.received_at),
         };
         turn.content = Content::take(event, turn.content_sha256);
+        (turn.content_ref, turn.carried) = (None, Vec::new());
 
         let claimed = root
             .get("conversation_id")
             .or_else(|| envelope?.get("payload")?.get("conversation_id"));
         let conversation_id = claimed.map(input::bounded_id).unwrap_or_default();
-        let identity =
-            stored::digest_of(&[&digest.0, conversation_id.as_bytes(), &[turn.content as u8]]);
-        let arrival = Arrival { conversation_id, digest, turn, slot };
-        if arrival.turn.is_authentic(&self.keys) {
-            return Some((Input::Turn(Box::new(arrival)), identity));
+        let mut arrival = Arrival { conversation_id, digest, turn, slot };
+        if !arrival.turn.is_authentic(&self.keys) {
+            self.judge_turn(arrival, findings);
+            return None;
         }
-        self.judge_turn(arrival, findings);
-        None
+        let Arrival { conversation_id, turn, .. } = &mut arrival;
+        turn.carried = Carried::all_in(root);
+        // What a store answers is no part of the identity, or an outage would make a conflict.
+        let mut identity =
+            stored::digest_of(&[&digest.0, conversation_id.as_bytes(), &[turn.content as u8]]);
+        if turn.content == Content::Unresolved || !turn.carried.is_empty() {
+            let reference = root.get("content_ref").and_then(|at| self.keys.digest(at));
+            identity = stored::digest_of(&[&stored::encode(&(identity, reference, &turn.carried))]);
+        }
+        if turn.content == Content::Unresolved {
+            turn.content_ref = content::reference(root, &self.stores).map(Box::new);
+        }
+        Some((Input::Turn(Box::new(arrival)), identity))
     }
 
-    fn judge_turn(&self, arrival: Arrival, findings: &mut Findings) -> Judged {
+    fn judge_turn(&self, mut arrival: Arrival, findings: &mut Findings) -> Judged {
+        // An object that is not there yet may be when the event comes again.
+        let is_missing =
+            arrival.turn.resolve(&self.stores) && arrival.turn.content == Content::Absent;
         let fault = arrival.turn.fault(&self.keys, &Place::anywhere_in(&arrival.conversation_id));
         // Content may follow in another copy, so its absence is for a manifest to report.
         if let Some(reason) = fault.filter(|reason| *reason != Reason::CONTENT_UNAVAILABLE) {
@@ -165,7 +225,7 @@ impl ChainVerifier {
         {
             self.assemblies().wake(waiting, findings);
         }
-        if fault.is_some_and(|reason| reason.status == Status::Error) {
+        if is_missing || fault.is_some_and(|reason| reason.status == Status::Error) {
             Judged::Provisional
         } else {
             Judged::Final
@@ -177,9 +237,7 @@ impl ChainVerifier {
         event: Value<'_>,
         findings: &mut Findings,
     ) -> Option<(Input, Digest)> {
-        let authenticated =
-            self.keys
-                .authenticate(event, Purpose::Manifests, |manifest: &Manifest| manifest.issued_at);
+        let authenticated = self.authenticate_manifest(event);
         let claim = |name| event.get("signed")?.get("payload")?.get(name).map(input::bounded_id);
         let about = findings.about(MANIFEST_EVENT, claim("assembly_id"));
         let reason = match authenticated {

@@ -3,18 +3,21 @@
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
-use sealpipe_detector::input::{self, Bytes};
+use sealpipe_detector::input;
 use sealpipe_detector::stored::{Short, short_digest};
 use sealpipe_detector::{Keys, Signer, Unauthentic};
 use sealpipe_evidence::Digest;
+use sealpipe_evidence::artifact::Reference;
 use sealpipe_evidence::registry::Purpose;
 use sealpipe_evidence::turn::{Role, TurnVersion};
-use sealpipe_sdk::Event;
 use sealpipe_sdk::json::{Kind, Value};
 use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
+use crate::carried::Carried;
+use crate::content::Content;
 use crate::reason::Reason;
+use crate::store::Stores;
 
 const PAYLOAD_FIELDS: [&str; 12] = [
     "schema_version",
@@ -47,6 +50,9 @@ pub struct Turn {
     pub received_at: Option<i64>,
     pub content_sha256: Option<Digest>,
     pub content: Content,
+    /// Where to try again, while the content is unresolved.
+    pub content_ref: Option<Box<Reference>>,
+    pub carried: Vec<Carried>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -56,31 +62,6 @@ enum Shape {
     BadPayload,
     UnsupportedVersion,
     Sound,
-}
-
-/// Of several copies of a turn, the one latest in this order counts.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Content {
-    #[default]
-    Absent,
-    /// It is held elsewhere, and could not be fetched.
-    Unresolved,
-    Matches,
-    Differs,
-}
-
-impl Content {
-    /// Compares an event's content with the signed digest, and strips it from the event.
-    pub fn take(event: &mut Event<'_>, signed: Option<Digest>) -> Self {
-        match input::take_bytes(event, "content", "content_b64") {
-            Bytes::Present(bytes) if signed == Some(input::sha256(&bytes)) => Self::Matches,
-            Bytes::Present(_) | Bytes::Malformed => Self::Differs,
-            Bytes::Absent if event.root().get("content_ref").is_some_and(|at| !at.is_null()) => {
-                Self::Unresolved
-            }
-            Bytes::Absent => Self::Absent,
-        }
-    }
 }
 
 /// What is expected of a turn. `None` expects nothing.
@@ -138,7 +119,7 @@ impl Turn {
                 .map(Timestamp::as_microsecond),
             received_at,
             content_sha256: digest(content_sha256),
-            content: Content::Absent,
+            ..Self::default()
         }
     }
 
@@ -147,6 +128,22 @@ impl Turn {
         self.signer
             .and_then(|signer| keys.key(signer.ok()?))
             .is_some_and(|key| key.serves(Purpose::Turns))
+    }
+
+    /// Fetches content that is unresolved and has a reference. True if that settled it.
+    pub fn resolve(&mut self, stores: &Stores) -> bool {
+        let Some(reference) = self.content_ref.take() else { return false };
+        self.content = Content::fetch(stores, &reference, self.content_sha256);
+        self.content_ref = Some(reference).filter(|_| self.content == Content::Unresolved);
+        self.content_ref.is_none()
+    }
+
+    /// Takes in what an earlier copy of it showed.
+    pub fn absorb(&mut self, earlier: Self) {
+        self.content = self.content.max(earlier.content);
+        let reference = self.content_ref.take().or(earlier.content_ref);
+        self.content_ref = reference.filter(|_| self.content == Content::Unresolved);
+        Carried::merge(&mut self.carried, earlier.carried);
     }
 
     /// The first check that it fails, in the control's order.
