@@ -1,6 +1,8 @@
 //! The `sealpipe` command: arguments and output. Exit status: 0 fine, 1 a check failed, 2 wrong usage or config.
 
 mod apply;
+mod attach;
+mod chunks;
 mod logging;
 mod module;
 mod produce;
@@ -39,6 +41,7 @@ enum Command {
     Keygen(signing::Keygen),
     Sign(signing::Sign),
     Verify(signing::Verify),
+    VerifyReceipt(chunks::VerifyReceipt),
     #[command(subcommand)]
     Produce(produce::Produce),
     /// Work with WebAssembly modules
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Command::Keygen(command) => command.run(),
         Command::Sign(command) => command.run(),
         Command::Verify(command) => command.run(),
+        Command::VerifyReceipt(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Module(command) => command.run(),
     };

@@ -32,9 +32,11 @@ pub enum Produce {
         policy_version: String,
     },
     Turn(Turn),
+    Attach(crate::attach::Attach),
     Manifest(Manifest),
     Challenge(Issue),
     Reply(Reply),
+    Chunks(crate::chunks::Chunks),
 }
 
 impl Produce {
@@ -44,6 +46,8 @@ impl Produce {
             Self::Entry(command) => command.run(),
             Self::Registry { policy_version } => print_registry(policy_version),
             Self::Turn(command) => command.run(),
+            Self::Attach(command) => command.run(),
+            Self::Chunks(command) => return command.run(),
             Self::Manifest(command) => command.run(),
             Self::Challenge(command) => return command.run(),
             Self::Reply(command) => return command.run(),
@@ -313,7 +317,7 @@ fn word<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     parse_options(text.into()).map_err(|error| error.fix)
 }
 
-fn read_stdin() -> Result<Vec<u8>> {
+pub fn read_stdin() -> Result<Vec<u8>> {
     read_bounded(io::stdin()).context("cannot read stdin")
 }
 
@@ -331,6 +335,6 @@ fn write_private(path: &Path, text: &str) -> Result<()> {
 }
 
 /// In one write, so that commands which append to one log do not interleave.
-fn print(line: &str) -> Result<()> {
+pub fn print(line: &str) -> Result<()> {
     io::stdout().write_all(format!("{line}\n").as_bytes()).context("cannot write to stdout")
 }

@@ -75,7 +75,8 @@ impl PrivateKey {
         Ok(signature::bundle_text(contents, &self.public, &self.sign(contents)?))
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> Result<SignatureBytes, Refusal> {
+    /// The bare signature: with P-256, DER over the SHA-256 of `message`.
+    pub fn sign(&self, message: &[u8]) -> Result<SignatureBytes, Refusal> {
         let random = SystemRandom::new();
         let signature = match &self.pair {
             Pair::P256(pair) => pair.sign(&random, message).map(|made| made.as_ref().to_vec()),

@@ -324,3 +324,30 @@ fn nothing_is_granted_unless_a_store_and_its_prefixes_are_named() {
         stores.site.project.sealpipe(&["validate", CONFIG]).expect(2).says(cause);
     }
 }
+
+#[test]
+fn the_command_line_attaches_a_file() {
+    let Stores { site, .. } = Stores::new();
+    let project = &site.project;
+    site.keys.turns.save(&project.path("turns.key")).unwrap();
+    site.keys.manifests.save(&project.path("manifests.key")).unwrap();
+    project.write("disk/up/a", PHOTO);
+    let produce = |words: &str, stdin: &str| {
+        let words = format!("produce {words} --conversation chat.json");
+        project.pipe(&words.split(' ').collect::<Vec<_>>(), stdin)
+    };
+    let turn = produce("turn --key turns.key --role user", "see").expect(0).stdout;
+    let attach = |locator: &str, turn: &str| {
+        produce(
+            &format!("attach disk/up/a --object-id a --media-type image/png --locator {locator}"),
+            turn,
+        )
+    };
+    attach("s3://media/up/a", &turn).expect(2).says("one fixed version");
+    attach("folder://disk/up/a", "see").expect(2).says("not one turn event");
+    let turn = attach("folder://disk/up/a", &turn).expect(0).stdout;
+    attach("folder://disk/up/a", &turn).expect(2).says("already has");
+    let manifest = produce("manifest --key manifests.key --policy-version 1", "").expect(0).stdout;
+    let events = crate::project::ndjson(&(turn + &manifest));
+    assert_eq!(site.reasons(&events), [CHAIN_VERIFIED, "all_artifacts_verified"]);
+}

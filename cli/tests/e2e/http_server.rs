@@ -26,7 +26,7 @@ address = "127.0.0.1:0"
 "#;
 
 /// The pipeline, and the address that it chose.
-fn listen(project: &Project) -> (Running, String) {
+pub fn listen(project: &Project) -> (Running, String) {
     let running = project.start();
     project.wait_until("a whole line of log", || {
         project
@@ -39,7 +39,7 @@ fn listen(project: &Project) -> (Running, String) {
     (running, address.into())
 }
 
-fn post(client: ClientBuilder, url: String, body: &str) -> reqwest::Result<(u16, Value)> {
+pub fn post(client: ClientBuilder, url: String, body: &str) -> reqwest::Result<(u16, Value)> {
     let response = client.no_proxy().build()?.post(url).body(body.to_owned()).send()?;
     Ok((response.status().as_u16(), serde_json::from_str(&response.text()?).unwrap()))
 }

@@ -1,8 +1,9 @@
 //! Tests of the real binary. They share one test binary, since linking is slow.
 
-mod authoring;
 mod artifacts;
+mod authoring;
 mod buffer;
+mod chunks;
 mod commands;
 mod config;
 mod crash;

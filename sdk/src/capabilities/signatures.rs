@@ -30,7 +30,7 @@ pub fn verify_p256(public_key: &[u8; 65], message: &[u8], signature: &[u8]) -> b
 }
 
 /// ECDSA over the message's SHA-256. The key is an uncompressed point, and the signature is DER.
-#[cfg(not(target_family = "wasm"))]
+#[cfg(all(not(target_family = "wasm"), feature = "native-p256"))]
 pub fn verify_p256(public_key: &[u8; 65], message: &[u8], signature: &[u8]) -> bool {
     use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
     UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, public_key).verify(message, signature).is_ok()
