@@ -9,6 +9,7 @@ use crate::wasm::bindings::sealpipe::module::search as host;
 pub struct Pattern {
     /// In the syntax of the `regex` crate. If capture groups take part in a match, the match is
     /// narrowed to them and the search goes on from their end, so the rest serves as look-around.
+    /// A leading `\G` tries it only where one of its keywords starts.
     pub regex: String,
     /// Every match holds one of these, in any ASCII case. With none, every string is searched, slowly.
     pub keywords: Vec<Keyword>,
@@ -16,6 +17,7 @@ pub struct Pattern {
 
 #[derive(Clone, Debug)]
 pub struct Keyword {
+    /// A digit in it stands for any digit.
     pub text: String,
     /// It never counts right after an ASCII letter or digit.
     pub starts_word: bool,
@@ -56,7 +58,7 @@ impl Patterns {
         backend::find(&self.0, text)
     }
 
-    /// The matches in every string value, in order. Keys are left out.
+    /// The matches in every string value and integer, in order. Keys are left out.
     /// Call it from [`prepare`](crate::Transform::prepare), with the batch given there.
     pub fn scan(&self, batch: Documents<'_>) -> Vec<FoundInBatch> {
         backend::scan(&self.0, batch)
