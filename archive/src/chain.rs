@@ -45,7 +45,7 @@ impl Chain {
     }
 
     /// Goes on from the last manifest that is stored, which must be by this key.
-    pub fn resume_from_stored(&mut self) -> Result<()> {
+    pub fn resume_from_stored(&mut self) -> Result<Option<Head>> {
         let mut last = None;
         for entry in self.store.list("0") {
             match entry {
@@ -77,7 +77,7 @@ impl Chain {
                 )
             }
         };
-        Ok(())
+        Ok(self.head.clone())
     }
 
     /// Goes on from a head that this writer remembers. Returns false if that manifest is gone:

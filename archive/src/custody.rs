@@ -1,7 +1,7 @@
 //! Follows the links of evidence-ready events (AID-D-005.001-G006): `evidence_refs` and custody ids.
 //!
 //! - A reference is fetched only if it lies in a location that the verifier named, and only once.
-//! - Memory holds digests: about 100 bytes for each event that has a link.
+//! - Memory holds a few digests for each event that has a link, and for each reference.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader};

@@ -33,7 +33,7 @@ struct Members {
 }
 
 /// Events share a segment only if they share this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Label<'a> {
     pub class: &'a str,
     pub legal_hold: bool,

@@ -1,6 +1,7 @@
 //! The `sealpipe` command: arguments and output. Exit status: 0 fine, 1 a check failed, 2 wrong usage or config.
 
 mod apply;
+mod archive;
 mod attach;
 mod chunks;
 mod logging;
@@ -44,6 +45,9 @@ enum Command {
     VerifyReceipt(chunks::VerifyReceipt),
     #[command(subcommand)]
     Produce(produce::Produce),
+    /// Verify a sealed archive, prove an event, or test a bucket
+    #[command(subcommand)]
+    Archive(archive::ArchiveCommand),
     /// Work with WebAssembly modules
     #[command(subcommand)]
     Module(module::Module),
@@ -64,6 +68,7 @@ fn main() -> ExitCode {
         Command::Verify(command) => command.run(),
         Command::VerifyReceipt(command) => command.run(),
         Command::Produce(command) => command.run(),
+        Command::Archive(command) => command.run(),
         Command::Module(command) => command.run(),
     };
     result.unwrap_or_else(|error| {

@@ -48,6 +48,30 @@ struct KeySettings {
     version: Option<String>,
 }
 
+impl sealpipe_sinks::Authority for Loader<'_> {
+    fn signed_policy(&self, option: &str, path: &str) -> Result<VerifiedDocument, OptionError> {
+        self.policy(option, path)
+    }
+
+    fn check_signing_key(
+        &self,
+        option: &str,
+        path: Option<&str>,
+        key: &sealpipe_policy::PublicKey,
+    ) -> Result<(), OptionError> {
+        if let Some(path) = path {
+            self.attempt.watch(&self.base_dir.join(path));
+            self.note_file(option, path, key.fingerprint(), &[]);
+        }
+        let checked = self.trust.check_own_key(key, self.attempt.notes().signed_config.as_ref());
+        checked.map_err(|refusal| self.attempt.refuse(option, &refusal))
+    }
+
+    fn key_store(&self) -> &KeyStore {
+        self.key_store
+    }
+}
+
 impl Loader<'_> {
     pub fn module(&self, table: &mut Table) -> Result<VerifiedModule, OptionError> {
         let kind: String =

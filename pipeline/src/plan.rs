@@ -8,6 +8,7 @@ use sealpipe_core::metrics::Metrics;
 use sealpipe_core::{BuildContext, Component, KeyStore, OptionError, Sink, Source, Transform};
 use sealpipe_host::{Runtime, WasmTransform};
 use sealpipe_policy::{Trust, VerifiedModule};
+use sealpipe_sinks::TRUSTING_SINKS;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -307,7 +308,11 @@ impl Builder<'_> {
         let buffer = buffer
             .with_profile(|path| self.loader.buffer_capacity(path))
             .map_err(|error| error.within("buffer"))?;
-        let sink = self.component("sink", sealpipe_sinks::SINKS, table)?;
+        let sink = if TRUSTING_SINKS.iter().any(|sink| table.options()["type"] == sink.name) {
+            self.component("sink", TRUSTING_SINKS, table)?.build(&self.context, &self.loader)?
+        } else {
+            self.component("sink", sealpipe_sinks::SINKS, table)?
+        };
         let sink = buffer
             .wrap(sink, self.loader.key_store, allow_unredacted)
             .map_err(|error| error.within("buffer"))?;
@@ -323,6 +328,8 @@ impl Builder<'_> {
     ) -> Result<Box<T>, OptionError> {
         let own = (what == "source").then_some(audit::SOURCE_TYPE);
         let names = known.iter().map(|component| component.name).chain(own);
+        let names =
+            names.chain(TRUSTING_SINKS.iter().map(|sink| sink.name).filter(|_| what == "sink"));
         let kind: String = table.require(
             "type",
             &format!("add `type`, one of: {}", names.clone().collect::<Vec<_>>().join(", ")),

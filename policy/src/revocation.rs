@@ -4,7 +4,7 @@
 //! listed bars the next load, and says nothing against what already runs.
 
 use crate::trust::revoked_key;
-use crate::{Cause, Digest, Refusal, Trust, VerifiedDocument, VerifiedModule};
+use crate::{Cause, Digest, Identity, PublicKey, Refusal, Trust, VerifiedDocument, VerifiedModule};
 
 impl Trust {
     pub fn revocation_of_module(&self, module: &VerifiedModule) -> Option<Refusal> {
@@ -30,6 +30,34 @@ impl Trust {
             )),
             None => self.revocation(config, 1).map_or(Ok(()), Err),
         }
+    }
+
+    /// A key that sealpipe itself signs with must not be revoked, nor have any other purpose.
+    pub fn check_own_key(
+        &self,
+        key: &PublicKey,
+        config: Option<&VerifiedDocument>,
+    ) -> Result<(), Refusal> {
+        let fingerprint = key.fingerprint();
+        if self.revoked_fingerprints.contains(&fingerprint) {
+            return Err(Cause::RevokedKey.because(
+                format!("the key {fingerprint} is revoked"),
+                "make another with `sealpipe keygen`",
+            ));
+        }
+        let purpose = match self.signer(&Identity::Key(key.clone())) {
+            Some(signer) => signer.purpose.to_string(),
+            None if config
+                .is_some_and(|config| config.signers.contains(&fingerprint.to_string())) =>
+            {
+                "the config".into()
+            }
+            None => return Ok(()),
+        };
+        Err(Cause::WrongPurpose.because(
+            format!("the key {fingerprint} is trusted for {purpose}"),
+            "a key has one purpose: make another with `sealpipe keygen`",
+        ))
     }
 
     /// A revoked signer matters only if too few others signed too.

@@ -1,5 +1,6 @@
 //! The sinks of sealpipe.
 
+mod archive;
 mod blackhole;
 mod console;
 pub mod file;
@@ -7,6 +8,7 @@ mod firehose;
 mod http;
 mod network;
 
+pub use archive::{Authority, TRUSTING_SINKS, TrustingSink};
 use sealpipe_core::metrics::Counter;
 use sealpipe_core::{Batch, Component, Outcome, Sink};
 use serde::Deserialize;

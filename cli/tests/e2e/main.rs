@@ -1,5 +1,8 @@
 //! Tests of the real binary. They share one test binary, since linking is slow.
 
+mod archive;
+mod archive_minio;
+mod archive_s3;
 mod artifacts;
 mod authoring;
 mod buffer;

@@ -20,7 +20,7 @@ use sealpipe_core::{Context, Sink, queue};
 pub use sealpipe_network::{Endpoint, Failure, FailureKind, Response, TlsOptions, aws};
 
 pub use self::compression::Compression;
-pub use self::options::{BatchOptions, Bounds, Pacing, RequestOptions, secret_header};
+pub use self::options::{BatchOptions, Bounds, Pacing, RequestOptions, secret_header, within};
 
 /// One protocol for handing events to a remote service.
 pub trait Service: Send + Sync + 'static {

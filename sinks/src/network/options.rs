@@ -143,7 +143,7 @@ fn seconds(key: &str, value: f64, least: f64) -> Result<Duration, OptionError> {
     within(key, value, least..=3600.0).map(Duration::from_secs_f64)
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(
+pub fn within<T: PartialOrd + std::fmt::Display>(
     key: &str,
     value: T,
     range: RangeInclusive<T>,
