@@ -41,7 +41,7 @@ impl Findings {
 
     pub fn new(setup: &Setup) -> Self {
         let policies: BTreeMap<_, _> =
-            setup.policies().map(|policy| (&policy.option_name, &policy.sha256)).collect();
+            crate::gather(setup.policies().map(|policy| (&policy.option_name, &policy.sha256)));
         let provenance = format!(
             r#""module_sha256":"{}","policy_sha256s":{}"#,
             setup.module_sha256(),

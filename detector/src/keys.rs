@@ -52,7 +52,7 @@ impl Keys {
             (short_digest(&[key.producer_id.as_bytes(), key.key_id.as_bytes()]), (key, public_key))
         };
         Ok(Self {
-            by_name: registry.keys.into_iter().map(entry).collect(),
+            by_name: crate::gather(registry.keys.into_iter().map(entry)),
             version: short_digest(
                 &setup.files(OPTION).map(|file| file.sha256.as_bytes()).collect::<Vec<_>>(),
             ),

@@ -73,6 +73,14 @@ pub enum Objection {
     StateFull,
 }
 
+/// Fills a B-tree one item at a time. `collect` would sort them first, and each sort adds about
+/// 30 KB to a module.
+pub fn gather<C: Default + Extend<T>, T>(items: impl IntoIterator<Item = T>) -> C {
+    let mut tree = C::default();
+    tree.extend(items);
+    tree
+}
+
 /// A [`Detector`] as a module: `sealpipe_sdk::export!(Stateful<MyDetector>)`.
 pub struct Stateful<D> {
     detector: D,

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sealpipe_detector::stored::{self, short_digest};
-use sealpipe_detector::{Findings, Keys, input};
+use sealpipe_detector::{Findings, Keys, gather, input};
 use sealpipe_evidence::artifact::{
     Artifact, Finding, FindingVersion, MAX_PER_MANIFEST, MAX_PER_TURN, Outcome, Population,
     PopulationVersion,
@@ -34,7 +34,7 @@ pub fn are_well_formed(artifacts: &[Artifact], envelopes: &[Digest]) -> bool {
     if artifacts.is_empty() {
         return true;
     }
-    let (listed, mut names) = (BTreeSet::from_iter(envelopes), BTreeSet::new());
+    let (listed, mut names): (BTreeSet<Digest>, _) = (gather(envelopes), BTreeSet::new());
     artifacts.iter().all(|artifact| {
         artifact.locator.len() + artifact.version_id.len() <= MAX_REFERENCE_BYTES
             && listed.contains(&artifact.envelope_sha256)
@@ -106,10 +106,9 @@ impl Artifacts<'_> {
             return None;
         }
         let listed = assembly.envelopes.iter().zip(self.ledger.listed(&assembly.envelopes));
-        let turns: BTreeMap<Digest, Turn> = listed
-            .filter_map(|(digest, turn)| Some((*digest, turn?)))
-            .filter(|(_, turn)| turn.is_authentic(self.keys))
-            .collect();
+        let arrived = listed.filter_map(|(digest, turn)| Some((*digest, turn?)));
+        let turns: BTreeMap<Digest, Turn> =
+            gather(arrived.filter(|(_, turn)| turn.is_authentic(self.keys)));
         let counts = || turns.values().map(|turn| turn.carried.len());
         if counts().any(|count| count > MAX_PER_TURN) || counts().sum::<usize>() > MAX_PER_MANIFEST
         {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use sealpipe_detector::stored::{self, Short, UNTIL_CLOSED, short_digest};
-use sealpipe_detector::{About, Findings, Judged, Keys, input};
+use sealpipe_detector::{About, Findings, Judged, Keys, gather, input};
 use sealpipe_evidence::Digest;
 use sealpipe_evidence::artifact::Artifact;
 use sealpipe_evidence::turn::{Finding, Manifest, Policy, ROOT, Status};
@@ -236,7 +236,7 @@ impl Assemblies<'_> {
         self.resolve(needed, &mut turns);
         let carries = turns.iter().flatten().any(|turn| !turn.carried.is_empty());
 
-        let mut taken: BTreeSet<u64> = turn_ids.iter().copied().collect();
+        let mut taken: BTreeSet<u64> = gather(turn_ids.iter().copied());
         for turn in turns.iter().flatten() {
             let (index, id) = (turn_ids.len(), id_hash(turn));
             let place = Place {

@@ -20,12 +20,13 @@ pub struct Carried {
 impl Carried {
     /// An event's `artifacts`. Whatever is there counts as a reference, however malformed.
     pub fn all_in(event: Value<'_>) -> Vec<Self> {
-        let mut all = match event.get("artifacts").filter(|list| !list.is_null()) {
-            None => return Vec::new(),
-            Some(list) if list.kind() == Kind::Array => list.elements().map(Self::read).collect(),
-            Some(other) => vec![Self::read(other)],
-        };
-        Self::merge(&mut all, Vec::new());
+        let mut all = Vec::new();
+        match event.get("artifacts").filter(|list| !list.is_null()) {
+            Some(list) if list.kind() == Kind::Array => {
+                Self::merge(&mut all, list.elements().map(Self::read));
+            }
+            other => all.extend(other.map(Self::read)),
+        }
         all
     }
 
@@ -44,11 +45,13 @@ impl Carried {
     }
 
     /// The same in any order of arrival. One more than the bound is kept, to show that it was passed.
-    pub fn merge(all: &mut Vec<Self>, more: Vec<Self>) {
-        all.extend(more);
-        all.sort_unstable();
-        all.dedup();
-        all.truncate(MAX_PER_TURN + 1);
+    pub fn merge(all: &mut Vec<Self>, more: impl IntoIterator<Item = Self>) {
+        for carried in more {
+            if let Err(place) = all.binary_search(&carried) {
+                all.insert(place, carried);
+                all.truncate(MAX_PER_TURN + 1);
+            }
+        }
     }
 
     /// How it departs from the signed entry of the same id.

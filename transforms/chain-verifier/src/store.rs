@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use sealpipe_detector::gather;
 use sealpipe_sdk::fetch::{self, Fetched, Grant, Request};
 
 /// S3 allows keys of 1,024 bytes, and version ids as long.
@@ -36,7 +37,7 @@ impl Stores {
     pub fn prefetch(&self, requests: impl IntoIterator<Item = Request>) {
         let mut fetched = self.fetched.borrow_mut();
         let new: BTreeSet<_> =
-            requests.into_iter().filter(|request| !fetched.contains_key(request)).collect();
+            gather(requests.into_iter().filter(|request| !fetched.contains_key(request)));
         let answers = fetch::get(new.iter().cloned().collect());
         fetched.extend(new.into_iter().zip(answers));
     }

@@ -10,7 +10,7 @@ mod retrieved;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sealpipe_detector::{Findings, input};
+use sealpipe_detector::{Findings, gather, input};
 use sealpipe_evidence::Digest;
 use sealpipe_evidence::chunk::{CONTROL, DecisionVersion, RETRIEVAL_EVENT};
 use sealpipe_evidence::turn::Status;
@@ -84,9 +84,9 @@ impl Transform for ChunkVerifier {
     fn prepare(&mut self, batch: Documents<'_>) {
         self.findings.moment = clock::current();
         let chunks = batch.roots().filter(is_retrieval).flat_map(chunks_of).flatten();
-        let requests: BTreeSet<_> = chunks.filter_map(|chunk| self.checks.request(chunk)).collect();
+        let requests: BTreeSet<_> = gather(chunks.filter_map(|chunk| self.checks.request(chunk)));
         let fetched = fetch::get(requests.iter().cloned().collect());
-        self.manifests = requests.into_iter().zip(fetched).collect();
+        self.manifests = gather(requests.into_iter().zip(fetched));
     }
 
     fn apply(&mut self, event: &mut Event<'_>) -> Verdict {
