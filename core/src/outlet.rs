@@ -19,8 +19,8 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    /// Input of about this size per call keeps a batch and its index within a core's own cache.
-    pub const BATCH_BYTES: usize = 256 << 10;
+    /// Input of about this size per call makes hand-offs between threads rare, and still fits a core's own cache.
+    pub const BATCH_BYTES: usize = 512 << 10;
 
     pub fn new() -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel(4);

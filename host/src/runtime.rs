@@ -21,6 +21,7 @@ impl Runtime {
     pub fn new() -> anyhow::Result<Self> {
         let mut config = Config::new();
         config.epoch_interruption(true).wasm_backtrace_max_frames(None).generate_address_map(false);
+        config.native_unwind_info(false);
         config.wasm_relaxed_simd(false); // Its results differ from one CPU to another.
         if env::var_os("SEALPIPE_PERF_MAP").is_some() {
             config.profiler(ProfilingStrategy::PerfMap);
