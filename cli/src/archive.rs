@@ -75,10 +75,10 @@ impl Access {
 }
 
 #[derive(Args)]
-struct Keys {
+pub struct Keys {
     /// The writer's public key; repeat it if the key was rotated
     #[arg(long, value_name = "FILE", required = true)]
-    key: Vec<PathBuf>,
+    pub key: Vec<PathBuf>,
 }
 
 impl Keys {
@@ -89,11 +89,11 @@ impl Keys {
 }
 
 #[derive(Args)]
-struct Reading {
+pub struct Reading {
     /// A folder, or s3://BUCKET/PREFIX
-    location: Location,
+    pub location: Location,
     #[command(flatten)]
-    keys: Keys,
+    pub keys: Keys,
     /// A head that was seen earlier; without one, a cut tail cannot be noticed
     #[arg(long)]
     head: Option<Head>,
@@ -105,7 +105,7 @@ struct Reading {
 }
 
 impl Reading {
-    fn archive(&self) -> Result<Archive> {
+    pub fn archive(&self) -> Result<Archive> {
         let archive = Archive::new(self.access.open(&self.location)?, self.keys.signers()?);
         Ok(Archive { head: self.head.clone(), since: self.since.clone(), ..archive })
     }

@@ -7,7 +7,9 @@ mod chunks;
 mod logging;
 mod module;
 mod produce;
+mod reconcile;
 mod replay;
+mod report;
 mod run;
 mod schema_report;
 mod signing;
@@ -39,6 +41,9 @@ enum Command {
     Test(test::Test),
     SchemaReport(schema_report::SchemaReport),
     Replay(replay::Replay),
+    Population(reconcile::SignPopulation),
+    Reconcile(reconcile::Reconcile),
+    Report(report::Report),
     Keygen(signing::Keygen),
     Sign(signing::Sign),
     Verify(signing::Verify),
@@ -63,6 +68,9 @@ fn main() -> ExitCode {
         Command::Test(command) => command.run(),
         Command::SchemaReport(command) => command.run(),
         Command::Replay(command) => command.run(),
+        Command::Population(command) => command.run(),
+        Command::Reconcile(command) => command.run(),
+        Command::Report(command) => command.run(),
         Command::Keygen(command) => command.run(),
         Command::Sign(command) => command.run(),
         Command::Verify(command) => command.run(),

@@ -75,14 +75,19 @@ impl ReportWriter {
         })
     }
 
-    /// With a key, the signature goes in `PATH.sigstore.json`.
-    pub fn write(&self, path: &Path, report: &impl Serialize) -> anyhow::Result<()> {
+    pub fn check_is_no_input(&self, path: &Path) -> anyhow::Result<()> {
         let is_input = path.canonicalize().is_ok_and(|path| self.inputs.contains(&path));
         ensure!(
             !is_input,
             "the report would overwrite {}\n  fix: name another file",
             path.display()
         );
+        Ok(())
+    }
+
+    /// With a key, the signature goes in `PATH.sigstore.json`.
+    pub fn write(&self, path: &Path, report: &impl Serialize) -> anyhow::Result<()> {
+        self.check_is_no_input(path)?;
         let text = text_of(report)?;
         let bundle = self.key.as_ref().map(|key| key.bundle_for(&text)).transpose()?;
         let write = || {
@@ -91,8 +96,8 @@ impl ReportWriter {
             bundle.as_ref().map_or(Ok(()), |bundle| fs::write(default_bundle_path(path), bundle))
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
-        let state = if bundle.is_some() { "signed" } else { "not signed; add --key to sign it" };
-        eprintln!("Report written to {} ({state})", path.display());
+        let state = if bundle.is_some() { "signed" } else { "not signed, since no key was given" };
+        eprintln!("Written to {} ({state})", path.display());
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod audit;
 mod config;
 mod modules;
 mod plan;
+mod probe;
 mod reload;
 pub mod replay;
 mod run;

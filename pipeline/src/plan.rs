@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::audit;
 use crate::config::{Table, unknown};
 use crate::modules::Loader;
+use crate::probe;
 use crate::reload::{Attempt, Spec, Watched, fingerprint};
 use crate::topology::{ALERTS, DROPPED, Kind, Node, Topology};
 use crate::{Config, ConfigError};
@@ -261,6 +262,8 @@ impl Builder<'_> {
         require_acknowledgements(table)?;
         let (kind, source) = if table.options()["type"] == audit::SOURCE_TYPE {
             (Kind::Audit, audit::source(table, self.config)?)
+        } else if table.options()["type"] == probe::SOURCE_TYPE {
+            (Kind::Source, probe::source(table, &self.loader)?)
         } else {
             (Kind::Source, self.component("source", sealpipe_sources::SOURCES, table)?)
         };
@@ -326,7 +329,7 @@ impl Builder<'_> {
         known: &[Component<T>],
         table: &mut Table,
     ) -> Result<Box<T>, OptionError> {
-        let own = (what == "source").then_some(audit::SOURCE_TYPE);
+        let own = [audit::SOURCE_TYPE, probe::SOURCE_TYPE].into_iter().filter(|_| what == "source");
         let names = known.iter().map(|component| component.name).chain(own);
         let names =
             names.chain(TRUSTING_SINKS.iter().map(|sink| sink.name).filter(|_| what == "sink"));

@@ -59,6 +59,11 @@ impl PublicKey {
         &self.der
     }
 
+    /// Checks a bare signature, for a record too small to carry a bundle.
+    pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.signed(Subject::of(message), &SignatureBytes::new(signature.to_vec()))
+    }
+
     /// Whether this key made `signature` over `subject`, in any of the ways that cosign signs.
     pub(crate) fn signed(&self, subject: Subject<'_>, signature: &SignatureBytes) -> bool {
         let usual = self.algorithm.default_signing_scheme();

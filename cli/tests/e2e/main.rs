@@ -8,6 +8,7 @@ mod authoring;
 mod buffer;
 mod chunks;
 mod commands;
+mod completeness;
 mod config;
 mod crash;
 mod detectors;

@@ -24,6 +24,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// With `--once`, nobody is there to mend a store that keeps failing.
 const TRIES_IF_ONCE: u32 = 8;
 
+pub use self::key::SigningKey;
+
 pub const TRUSTING_SINKS: &[Component<dyn TrustingSink>] = &[
     Component {
         name: "archive",
