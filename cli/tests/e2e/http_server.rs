@@ -27,7 +27,10 @@ address = "127.0.0.1:0"
 
 /// The pipeline, and the address that it chose.
 pub fn listen(project: &Project) -> (Running, String) {
-    let running = project.start();
+    (project.start(), address(project))
+}
+
+pub fn address(project: &Project) -> String {
     project.wait_until("a whole line of log", || {
         project
             .read("stderr.log")
@@ -35,8 +38,7 @@ pub fn listen(project: &Project) -> (Running, String) {
             .is_some_and(|(_, rest)| rest.contains('\n'))
     });
     let log = project.read("stderr.log");
-    let address = log.split_once("address=").unwrap().1.split_whitespace().next().unwrap();
-    (running, address.into())
+    log.split_once("address=").unwrap().1.split_whitespace().next().unwrap().into()
 }
 
 pub fn post(client: ClientBuilder, url: String, body: &str) -> reqwest::Result<(u16, Value)> {

@@ -28,6 +28,7 @@ mod reload;
 mod replay;
 mod sandbox;
 mod signed;
+mod stores_minio;
 mod swaps;
 mod telemetry;
 mod unit_tests;
