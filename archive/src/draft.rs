@@ -1,7 +1,7 @@
 //! A segment that is still growing.
 //!
 //! It is one zstd frame, flushed as often as durability asks. A flush keeps the compressor's
-//! history, so a trickle compresses nearly as well as bulk input.
+//! history, which a frame for each group of events would lose.
 
 use std::io::{self, Write};
 use std::ops::Range;

@@ -153,17 +153,11 @@ impl Verify {
 fn describe(report: &Report, reading: &Reading, out: &mut impl Write) -> io::Result<()> {
     let Report { segments, events, fault_count, locked_segments, expired_segments, .. } = report;
     report.faults.iter().try_for_each(|fault| writeln!(out, "{fault}"))?;
-    let verdict = if report.is_intact() {
-        "Verified OK".into()
-    } else {
-        format!("FAILED with {}", count(*fault_count, "fault"))
-    };
-    writeln!(
-        out,
-        "{verdict}: {} in {} verified",
-        count(*events, "event"),
-        count(*segments, "segment")
-    )?;
+    let verified = format!("{} in {}", count(*events, "event"), count(*segments, "segment"));
+    match fault_count {
+        0 => writeln!(out, "Verified OK: {verified}")?,
+        _ => writeln!(out, "FAILED with {}; {verified} verified", count(*fault_count, "fault"))?,
+    }
     report.head.iter().try_for_each(|head| writeln!(out, "head: {head}"))?;
     if *expired_segments > 0 {
         writeln!(out, "note: {} expired and gone", count(*expired_segments, "segment"))?;

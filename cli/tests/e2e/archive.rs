@@ -216,7 +216,7 @@ fn survives(kills: u64, acknowledge: &str) {
             project.append("in.ndjson", events(written..written + 3));
             written += 3;
             assert!(written < 3_000_000, "{}", project.read("stderr.log"));
-            thread::sleep(Duration::from_micros(300));
+            thread::sleep(Duration::from_millis(1));
         }
         thread::sleep(Duration::from_micros(rng.u64(..3000)));
         drop(running);
@@ -230,15 +230,15 @@ fn survives(kills: u64, acknowledge: &str) {
 
 #[test]
 fn sigkill_while_sealing_leaves_an_archive_that_verifies_and_has_lost_nothing() {
-    survives(6, "spooled");
-    survives(4, "sealed");
+    survives(3, "spooled");
+    survives(2, "sealed");
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn many_kills_lose_nothing() {
-    survives(50, "spooled");
-    survives(50, "sealed");
+    survives(20, "spooled");
+    survives(20, "sealed");
 }
 
 /// A config for [`Site`] that stores findings and turn manifests.

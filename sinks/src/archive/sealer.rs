@@ -72,6 +72,7 @@ struct Sealer {
     position: Position,
     position_path: PathBuf,
     lanes: Vec<Lane>,
+    has_warned_of_provenance: bool,
 }
 
 impl Sink for ArchiveSink {
@@ -174,6 +175,7 @@ impl Sealer {
             policy,
             position: Position { location, head },
             position_path: path,
+            has_warned_of_provenance: false,
             lanes,
         };
         sealer.save_position().await?;
@@ -196,6 +198,15 @@ impl Sealer {
     }
 
     async fn add(&mut self, group: Vec<Batch>, open: impl Fn(Kept) -> Result<Lane>) -> Result<()> {
+        if group.iter().any(|batch| batch.ack.provenance().is_none())
+            && !std::mem::replace(&mut self.has_warned_of_provenance, true)
+        {
+            tracing::warn!(
+                component = self.context.name,
+                "events come with no provenance, as from a disk buffer, so manifests cannot name \
+                 their modules and config; `acknowledge = \"spooled\"` can take a buffer's place"
+            );
+        }
         for Batch { events, ack } in &group {
             let events = events.documents();
             let label_at = |index| {
