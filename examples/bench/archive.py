@@ -36,7 +36,9 @@ def one_round(sealpipe: Path, corpus: Path, folder: Path) -> dict[str, float]:
         "archive verify": '"$SEALPIPE" archive verify archive --key b/keys/archive.pub',
         "zstd -dc | sha256sum": "zstd -dc archive/*.zst | sha256sum",
     }
-    figures = {name: cpu_seconds(script, folder, variables) * 1e6 for name, script in scripts.items()}
+    figures = {
+        name: cpu_seconds(script, folder, variables) * 1e6 for name, script in scripts.items()
+    }
     figures["bytes, plain"] = (folder / "events").stat().st_size
     figures["bytes, zstd -3"] = (folder / "events.zst").stat().st_size
     figures["bytes, archive"] = sum(path.stat().st_size for path in (folder / "archive").iterdir())
@@ -55,7 +57,9 @@ def main() -> None:
     for _ in range(arguments.rounds):
         folder = Path(tempfile.mkdtemp())
         try:
-            for name, figure in one_round(arguments.sealpipe.resolve(), arguments.corpus.resolve(), folder).items():
+            for name, figure in one_round(
+                arguments.sealpipe.resolve(), arguments.corpus.resolve(), folder
+            ).items():
                 rounds[name].append(figure)
         finally:
             shutil.rmtree(folder)
@@ -63,8 +67,12 @@ def main() -> None:
     for name, figure in median.items():
         print(f"{name:24}{figure:9.2f}")
     added = median["redact, to an archive"] - median["redact, to a file"]
-    print(f"writing adds {added:.2f} µs, of {median['zstd -3'] + median['redact, to a file'] / 2:.2f} allowed")
-    print(f"verifying takes {median['archive verify'] / median['zstd -dc | sha256sum']:.2f} times as much, of 1.5")
+    print(
+        f"writing adds {added:.2f} µs, of {median['zstd -3'] + median['redact, to a file'] / 2:.2f} allowed"
+    )
+    print(
+        f"verifying takes {median['archive verify'] / median['zstd -dc | sha256sum']:.2f} times as much, of 1.5"
+    )
 
 
 if __name__ == "__main__":

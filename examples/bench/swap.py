@@ -32,7 +32,9 @@ def sign_builds(sealpipe: Path, folder: Path) -> None:
     def run(*arguments: str) -> bytes:
         environment = os.environ | {"COSIGN_PASSWORD": ""}
         command = [str(sealpipe), *arguments]
-        return subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True).stdout
+        return subprocess.run(
+            command, cwd=folder, env=environment, check=True, capture_output=True
+        ).stdout
 
     run("keygen")
     for name, suffix in BUILDS.items():
@@ -40,7 +42,9 @@ def sign_builds(sealpipe: Path, folder: Path) -> None:
         run("sign", "--key", "cosign.key", f"{name}.wasm")
 
 
-def longest_trip(process: subprocess.Popen[bytes], batch: bytes, is_over: Callable[[], bool]) -> float:
+def longest_trip(
+    process: subprocess.Popen[bytes], batch: bytes, is_over: Callable[[], bool]
+) -> float:
     assert process.stdin and process.stdout
     longest, events = 0.0, batch.count(b"\n")
     while not is_over():
@@ -60,7 +64,9 @@ def after(seconds: float) -> Callable[[], bool]:
     return lambda: time.perf_counter() > end
 
 
-def swap(process: subprocess.Popen[bytes], batch: bytes, folder: Path, build: str) -> tuple[float, float]:
+def swap(
+    process: subprocess.Popen[bytes], batch: bytes, folder: Path, build: str
+) -> tuple[float, float]:
     """The longest round trip, and how long the reload took."""
     (folder / "pipeline.toml").write_text(CONFIG.replace("BUILD", build))
     with (folder / "log").open() as log:
@@ -74,7 +80,9 @@ def swap(process: subprocess.Popen[bytes], batch: bytes, folder: Path, build: st
 
 def show(what: str, seconds: list[float]) -> None:
     figures = statistics.median(seconds), statistics.quantiles(seconds, n=20)[-1], max(seconds)
-    print(f"{what:32} median {figures[0] * 1e3:6.2f}   p95 {figures[1] * 1e3:6.2f}   max {figures[2] * 1e3:6.2f} ms")
+    print(
+        f"{what:32} median {figures[0] * 1e3:6.2f}   p95 {figures[1] * 1e3:6.2f}   max {figures[2] * 1e3:6.2f} ms"
+    )
 
 
 def main() -> None:
@@ -96,14 +104,18 @@ def main() -> None:
             swaps, controls = [], []
             for build in itertools.islice(itertools.cycle(BUILDS), arguments.swaps):
                 swaps.append(swap(process, batch, folder, build))
-                controls.append(longest_trip(process, batch, after(swaps[-1][1] + AFTERWARDS_SECONDS)))
+                controls.append(
+                    longest_trip(process, batch, after(swaps[-1][1] + AFTERWARDS_SECONDS))
+                )
         recorded = "".join(file.read_text() for file in (folder / "data" / "audit").iterdir())
     if recorded.count('"module.swapped"') != arguments.swaps + 1:
         raise SystemExit("not every reload swapped the module")
     show("longest round trip of a swap", [trip for trip, _ in swaps])
     show("the same with no swap", controls)
     show("from SIGHUP to reloaded", [took for _, took in swaps])
-    print(f"first swap, which compiles unless cached: {first * 1e3:.2f} ms longest trip, {first_took:.2f} s in all")
+    print(
+        f"first swap, which compiles unless cached: {first * 1e3:.2f} ms longest trip, {first_took:.2f} s in all"
+    )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REDACT = Path(__file__).with_name("redact.toml").read_text()
-BUFFERED = REDACT.replace("[sinks.out]", '[sinks.out]\nbuffer = { type = "disk", max_size = "8 GB" }')
+BUFFERED = REDACT.replace(
+    "[sinks.out]", '[sinks.out]\nbuffer = { type = "disk", max_size = "8 GB" }'
+)
 ENCRYPTED = BUFFERED.replace("[sinks.out]", "[sinks.out]\nallow_unredacted = true")
 EVENT = b'{"event_id":"1","schema_version":"1"}\n'
 
@@ -32,10 +34,19 @@ class Bench:
 
     def start(self, config: str, include: Path, *flags: str) -> subprocess.Popen[bytes]:
         (self.folder / "pipeline.toml").write_text(config)
-        paths = {"INPUT": str(include), "OUTPUT": str(self.output), "REJECTS": "rejected", "DATA_DIR": "data"}
+        paths = {
+            "INPUT": str(include),
+            "OUTPUT": str(self.output),
+            "REJECTS": "rejected",
+            "DATA_DIR": "data",
+        }
         command = [str(self.sealpipe), "run", "pipeline.toml", *flags]
         return subprocess.Popen(
-            command, cwd=self.folder, env=os.environ | paths, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+            command,
+            cwd=self.folder,
+            env=os.environ | paths,
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )
 
     def once(self, config: str, include: Path) -> tuple[float, float]:
@@ -53,7 +64,9 @@ class Bench:
             (self.folder / "logs" / f"{number}.log").write_bytes(EVENT)
         with self.start(config, self.folder / "logs" / "*.log") as process:
             try:
-                wait_for(lambda: self.output.exists() and self.output.read_bytes().count(b"\n") == files)
+                wait_for(
+                    lambda: self.output.exists() and self.output.read_bytes().count(b"\n") == files
+                )
                 time.sleep(3)
                 yield process.pid
             finally:
@@ -88,7 +101,9 @@ def cost(bench: Bench) -> None:
     events, base = count_lines(bench.corpus), statistics.median(runs["no buffer"])
     for name, seconds in runs.items():
         median = statistics.median(seconds)
-        print(f"{name}: {median / events * 1e6:.2f} CPU microseconds an event, {median / base - 1:+.0%}")
+        print(
+            f"{name}: {median / events * 1e6:.2f} CPU microseconds an event, {median / base - 1:+.0%}"
+        )
 
 
 def backlog(bench: Bench) -> None:
@@ -107,12 +122,17 @@ def backlog(bench: Bench) -> None:
     start = time.monotonic()
     _, peak = bench.once(BUFFERED, empty)
     seconds = time.monotonic() - start
-    print(f"{stored / 1e9:.1f} GB, {count_lines(bench.output)} events, drained in {seconds:.0f} s and {peak:.0f} MiB")
+    print(
+        f"{stored / 1e9:.1f} GB, {count_lines(bench.output)} events, drained in {seconds:.0f} s and {peak:.0f} MiB"
+    )
 
 
 def append_once(bench: Bench) -> float:
     """Milliseconds until an appended line is in the output and an fsync of that has returned."""
-    with (bench.folder / "logs" / "0.log").open("ab", buffering=0) as log, bench.output.open("rb") as output:
+    with (
+        (bench.folder / "logs" / "0.log").open("ab", buffering=0) as log,
+        bench.output.open("rb") as output,
+    ):
         size, start = bench.output.stat().st_size, time.monotonic()
         log.write(EVENT)
         wait_for(lambda: bench.output.stat().st_size > size)
@@ -140,7 +160,9 @@ def idle(bench: Bench) -> None:
             before = cpu_seconds(pid)
             time.sleep(60)
             share = (cpu_seconds(pid) - before) / 60
-            print(f"{files} files: {share:.3%} of a core; a line then takes {append_once(bench):.1f} ms")
+            print(
+                f"{files} files: {share:.3%} of a core; a line then takes {append_once(bench):.1f} ms"
+            )
 
 
 def main() -> None:
@@ -151,7 +173,9 @@ def main() -> None:
     parser.add_argument("corpus", type=Path, help="NDJSON events with event_id and schema_version")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measures[arguments.measure](Bench(arguments.sealpipe.resolve(), arguments.corpus.resolve(), Path(folder)))
+        measures[arguments.measure](
+            Bench(arguments.sealpipe.resolve(), arguments.corpus.resolve(), Path(folder))
+        )
 
 
 if __name__ == "__main__":
