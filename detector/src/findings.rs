@@ -18,6 +18,8 @@ pub struct Findings {
     pub(crate) event_id: Option<String>,
     pub(crate) reported: Vec<Reported>,
     pub(crate) awaited_by_caller: Vec<Vec<u8>>,
+    /// The ids of earlier events that have just had their final result.
+    pub(crate) settled: Vec<String>,
     /// The JSON members that name the module and its policies.
     provenance: String,
 }
@@ -25,6 +27,8 @@ pub struct Findings {
 pub(crate) struct Reported {
     pub reason: &'static str,
     pub json: String,
+    /// Of the event that it is about.
+    pub event_id: Option<String>,
 }
 
 /// The event that a record is about, which is not always the one that completed it.
@@ -52,6 +56,7 @@ impl Findings {
             event_id: None,
             reported: Vec::new(),
             awaited_by_caller: Vec::new(),
+            settled: Vec::new(),
             provenance,
         }
     }
@@ -97,12 +102,18 @@ impl Findings {
         identity: Option<&[u8]>,
         about: &About,
     ) {
+        let event_id = about.event_id.clone();
         let (identity, about) = (identity.unwrap_or(json.as_bytes()), to_json(about));
         let id = u128::from_be_bytes(short_digest(&[identity, about.as_bytes()]));
         let (members, provenance) = (&about[1..about.len() - 1], &self.provenance);
         json.pop();
         json += &format!(r#","sealpipe":{{"finding_id":"{id:032x}",{members},{provenance}}}}}"#);
-        self.reported.push(Reported { reason, json });
+        self.reported.push(Reported { reason, json, event_id });
+    }
+
+    /// Says that what was just reported about an earlier event is final, so its redelivery gets the same.
+    pub fn settle(&mut self, about: &About) {
+        self.settled.extend(about.event_id.clone());
     }
 
     /// Puts off the result of the event under way until `time_out`, unless other events settle it first.

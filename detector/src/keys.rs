@@ -19,8 +19,6 @@ const OPTION: &str = "registry";
 pub struct Keys {
     /// By the digest of producer and key id.
     by_name: BTreeMap<Short, (Key, [u8; 32])>,
-    /// Tells this registry from any other.
-    pub version: Short,
     canonical: canonical::Writer,
     message: Vec<u8>,
 }
@@ -35,7 +33,7 @@ pub enum Unauthentic {
 }
 
 /// A key whose signature held, in a form that can be stored and looked up in a later registry.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Signer {
     name: Short,
     public_key_start: [u8; 8],
@@ -53,9 +51,6 @@ impl Keys {
         };
         Ok(Self {
             by_name: crate::gather(registry.keys.into_iter().map(entry)),
-            version: short_digest(
-                &setup.files(OPTION).map(|file| file.sha256.as_bytes()).collect::<Vec<_>>(),
-            ),
             canonical: canonical::Writer::default(),
             message: Vec::new(),
         })

@@ -5,6 +5,7 @@
 //! - Nothing is stored here for input that fails authentication, and a fault is never stored.
 //! - When the state is full, new events are declined with a result, never passed in silence.
 //! - A caller that waits for a reply is answered at the end of its batch, with what is known by then.
+//!   It is about to act on the answer, so its redelivery is judged again, under today's policies.
 
 mod findings;
 pub mod input;
@@ -47,9 +48,15 @@ pub trait Detector: Configure {
         findings: &mut Findings,
     ) -> Option<(Self::Input, Digest)>;
 
+    /// Judging one event twice must be harmless.
     fn judge(&mut self, input: Self::Input, findings: &mut Findings) -> Judged;
 
     fn object(&self, input: &Self::Input, objection: Objection, findings: &mut Findings);
+
+    /// False if judging it adds no entry, so that it is judged even when the state is full.
+    fn needs_room(&self, _input: &Self::Input) -> bool {
+        true
+    }
 
     /// A wait is over. It may be one that has since been settled.
     fn time_out(&mut self, key: &[u8], findings: &mut Findings);
@@ -61,7 +68,7 @@ pub trait Detector: Configure {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Judged {
     Final,
-    /// It waits for other events, or met a fault. A redelivery is judged again, which must be harmless.
+    /// It waits for other events, or met a fault. A redelivery is judged again.
     Provisional,
 }
 
@@ -118,13 +125,13 @@ impl<D: Detector> Transform for Stateful<D> {
                 self.detector.time_out(&key, &mut self.findings);
             }
         }
-        self.findings.flush(D::COUNT, event.effects());
+        self.flush(event.effects());
         Verdict::Keep
     }
 
     fn fire(&mut self, timer: &[u8], effects: &mut Effects) {
         self.detector.time_out(timer, &mut self.findings);
-        self.findings.flush(D::COUNT, effects);
+        self.flush(effects);
     }
 
     fn outputs(&self) -> Vec<String> {
@@ -134,36 +141,64 @@ impl<D: Detector> Transform for Stateful<D> {
 
 impl<D: Detector> Stateful<D> {
     fn handle(&mut self, input: D::Input, digest: Digest, effects: &mut Effects) {
-        let id = self.findings.event_id.as_ref().map_or(&digest.0[..], String::as_bytes);
-        let (key, digest) =
-            (stored::key(stored::EVENTS, &short_digest(&[id])), stored::shorten(digest));
+        let key =
+            event_key(self.findings.event_id.as_ref().map_or(&digest.0[..], String::as_bytes));
+        let digest = stored::shorten(digest);
         let mut handled: Vec<Handled> = stored::get(&key).unwrap_or_default();
-        if let Some(earlier) = handled.iter().find(|earlier| earlier.digest == digest) {
-            earlier
+        let known = handled.iter().position(|earlier| earlier.digest == digest);
+        if let Some(earlier) = known.map(|at| &handled[at]).filter(|earlier| earlier.is_final)
+            && !self.findings.moment.reply_awaited
+        {
+            return earlier
                 .findings
                 .iter()
-                .for_each(|finding| effects.emit(Findings::OUTPUT, finding.clone().into()));
-            if !earlier.is_final {
-                self.detector.judge(input, &mut self.findings);
-            }
-            return;
+                .for_each(|json| effects.emit(Findings::OUTPUT, json.clone().into()));
         }
-        if state::is_full() {
-            return self.detector.object(&input, Objection::StateFull, &mut self.findings);
-        }
-        if !handled.is_empty() {
+        if known.unwrap_or(handled.len()) > 0 {
             self.detector.object(&input, Objection::Conflict, &mut self.findings);
         }
-        let objections = self.findings.reported.len();
+        let has_room = known.is_some() || !state::is_full();
+        if !has_room && self.detector.needs_room(&input) {
+            return self.detector.object(&input, Objection::StateFull, &mut self.findings);
+        }
         let is_final = self.detector.judge(input, &mut self.findings) == Judged::Final;
-        let lasting =
-            if is_final { &self.findings.reported } else { &self.findings.reported[..objections] };
-        handled.truncate(MAX_PER_EVENT_ID - 1);
-        handled.push(Handled {
-            digest,
-            is_final,
-            findings: lasting.iter().map(|finding| finding.json.clone()).collect(),
-        });
+        let findings = if is_final {
+            self.reported_about(self.findings.event_id.as_deref())
+        } else {
+            Vec::new()
+        };
+        match known {
+            Some(at) => handled[at] = Handled { digest, is_final, findings },
+            None if has_room => {
+                handled.truncate(MAX_PER_EVENT_ID - 1);
+                handled.push(Handled { digest, is_final, findings });
+            }
+            None => return,
+        }
         stored::put(&key, &handled, self.detector.retention());
     }
+
+    fn flush(&mut self, effects: &mut Effects) {
+        for event_id in std::mem::take(&mut self.findings.settled) {
+            let key = event_key(event_id.as_bytes());
+            // Of several events under one id, it is not known which was settled.
+            if let Some([mut only]) =
+                stored::get::<Vec<Handled>>(&key).and_then(|all| <[_; 1]>::try_from(all).ok())
+            {
+                (only.is_final, only.findings) = (true, self.reported_about(Some(&event_id)));
+                stored::put(&key, &vec![only], self.detector.retention());
+            }
+        }
+        self.findings.flush(D::COUNT, effects);
+    }
+
+    fn reported_about(&self, event_id: Option<&str>) -> Vec<String> {
+        let about_it =
+            self.findings.reported.iter().filter(|finding| finding.event_id.as_deref() == event_id);
+        about_it.map(|finding| finding.json.clone()).collect()
+    }
+}
+
+fn event_key(id: &[u8]) -> Vec<u8> {
+    stored::key(stored::EVENTS, &short_digest(&[id]))
 }

@@ -95,6 +95,26 @@ impl Topology {
         self.ports().filter(|port| !self.reads.iter().any(|reads| reads.contains(port)))
     }
 
+    /// The names of the other transforms that come before a node, and of those that come after it.
+    pub fn transforms_around(&self, name: &str) -> [BTreeSet<String>; 2] {
+        let Some(node) = self.nodes.iter().position(|node| node.name == name) else {
+            return Default::default();
+        };
+        let feeds =
+            |from: usize, to: usize| from != to && self.upstream(to, |_| true).contains(&from);
+        let transforms = || {
+            self.nodes
+                .iter()
+                .enumerate()
+                .filter(|(_, other)| matches!(other.kind, Kind::Transform(_)))
+        };
+        let named = |(_, other): (usize, &'_ Node)| other.name.clone();
+        [
+            transforms().filter(|(other, _)| feeds(*other, node)).map(named).collect(),
+            transforms().filter(|(other, _)| feeds(node, *other)).map(named).collect(),
+        ]
+    }
+
     /// The sources whose events can reach a node.
     pub fn sources_of(&self, node: usize) -> impl Iterator<Item = usize> {
         self.upstream(node, |_| true)

@@ -93,6 +93,9 @@ async fn forward(
     }
     while in_flight.drain().await.is_some() {}
     ensure!(in_flight.is_empty(), "stopped before all that was read had been delivered");
+    if !is_open {
+        context.outlet.progress().caught_up(u64::MAX);
+    }
     failure.map_or(Ok(()), Err)
 }
 

@@ -148,6 +148,51 @@ fn a_redelivery_gets_the_same_findings_and_a_reused_id_is_a_conflict() {
 }
 
 #[test]
+fn a_result_that_a_later_event_completed_is_the_one_that_a_redelivery_gets() {
+    let site = Site::new();
+    let [turn, manifest] = &site.conversation("c", 1)[..] else { unreachable!() };
+    let tampered = edited(&edited(turn, "/content", "other"), "/event_id", "copy");
+    let first = site.run([manifest, turn, &tampered]);
+    assert_eq!((first.len(), &first), (2, &site.run([manifest, turn, &tampered])));
+}
+
+#[test]
+fn a_change_to_the_capability_profile_hides_no_finding() {
+    let site = Site::new();
+    let events = [site.canary(SUPPORTED, "{}"), site.canary(SUPPORTED, "fine")].concat();
+    site.keys.sign_policy(
+        "profile.json",
+        "sealpipe.canary_capability_profile.v1",
+        json!({"supported": []}),
+    );
+    assert_eq!(
+        site.reasons(&events),
+        ["challenge leaked into visible answer", "route and model outside the capability profile"]
+    );
+}
+
+#[test]
+fn a_reload_may_not_move_a_transform_past_a_detector_and_an_ended_source_holds_no_timer() {
+    let config = DETECTORS
+        .replace("inputs = [\"app\"]", "inputs = [\"app\", \"pipe\"]\nwait_secs = 0")
+        + "[sources.pipe]\ntype = \"stdin\"\n";
+    let site = Site::with(|_| config.clone());
+    site.append(&site.conversation("never", 1)[1..]);
+    let running = site.project.start();
+    site.project.wait_for_lines("findings.ndjson", 1);
+    let reordered = config
+        .replace("[\"canary\"]", "[\"CHAIN\"]")
+        .replace("[\"app\", \"pipe\"]", "[\"canary\"]");
+    site.project.write(
+        CONFIG,
+        reordered.replace("[\"chain\"]", "[\"app\", \"pipe\"]").replace("CHAIN", "chain"),
+    );
+    running.signal(rustix::process::Signal::HUP);
+    site.project.wait_for_log("to the other, so queued events could miss it");
+    assert_eq!(running.stop(), 0);
+}
+
+#[test]
 fn the_registry_decides_who_may_sign_what_and_when() {
     let site = Site::new();
     let events = site.conversation("c", 1);
@@ -226,14 +271,12 @@ fn each_fate_of_a_challenge_has_its_result() {
     };
     let (matched, never_issued) =
         ("challenge matched and stayed isolated", "challenge never issued");
+    let reused = "duplicate challenge returned";
     let [issue, response] = fresh();
     let second_use = resigned(&response, "/response_id", "second".into());
     let resent = edited(&response, "/event_id", "resent");
     for (events, want) in [
-        (
-            vec![issue, response, resent, second_use],
-            vec![matched, matched, "duplicate challenge returned"],
-        ),
+        (vec![issue, response, resent, second_use], vec![matched, reused, reused]),
         (fresh()[..1].into(), vec!["challenge never answered"]),
         (fresh()[1..].into(), vec![never_issued]),
         (
@@ -318,10 +361,18 @@ fn forged_events_cannot_fill_the_state_and_a_full_state_passes_nothing() {
         })
         .collect();
     assert_eq!(site.run(&forged).len(), forged.len());
-    assert_eq!(site.reasons(&site.conversation("honest", 1)), ["complete_chain_verified"]);
+    let honest = site.conversation("honest", 1);
+    assert_eq!(site.reasons(&honest), ["complete_chain_verified"]);
 
     site.project.write(CONFIG, format!("state.max_size = 1\n{DETECTORS}"));
     assert_eq!(site.reasons(&site.conversation("late", 1)), ["state_full", "state_full"]);
+    let tampered = edited(&edited(&honest[0], "/content", "other"), "/event_id", "copy");
+    assert_eq!(site.reasons([&tampered]), ["content_digest_mismatch"]);
+    site.project.write(CONFIG, DETECTORS);
+    assert_eq!(
+        site.reasons([&edited(&honest[1], "/event_id", "again")]),
+        ["content_digest_mismatch"]
+    );
 }
 
 #[test]

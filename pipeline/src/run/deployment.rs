@@ -134,6 +134,16 @@ impl Deployment {
                 was.section(),
                 node.kind.section(),
             );
+            // Batches in a detector's queue have passed the old upstream, and will meet the new downstream.
+            if running.modules.get(name).is_some_and(|loaded| loaded.owner().is_some()) {
+                let [was_before, was_after] = running.topology.transforms_around(name);
+                let [before, after] = self.topology.transforms_around(name);
+                ensure!(
+                    (before.is_subset(&was_before) || was_after.is_subset(&after))
+                        && was_before.is_disjoint(&after),
+                    "a transform moved from one side of \"{name}\" to the other, so queued events could miss it\n  fix: restart"
+                );
+            }
             // What the old one has read from the pipe could not be handed on.
             ensure!(
                 old["sources"][name]["type"] != "stdin"

@@ -184,6 +184,8 @@ impl Running {
     async fn keep_house(&mut self) -> anyhow::Result<bool> {
         let progress =
             self.detector.progress.borrow().iter().map(Progress::reached).min().unwrap_or_default();
+        // A source with nothing more to come is caught up for ever.
+        let progress = progress.min(now_millis());
         let has_more =
             self.fire_timers(Some(progress))?.is_some() || self.state().sweep(progress)?;
         self.commit().await?;

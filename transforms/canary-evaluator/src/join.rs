@@ -59,6 +59,7 @@ impl Joins {
         join.is_issued = true;
         if let Some(Waiting { subject, if_joined: Some(outcome), .. }) = join.waiting.take() {
             subject.report(outcome, findings);
+            findings.settle(&subject.about);
         } else if !join.is_answered {
             join.waiting = Some(Waiting { subject, if_joined: None, if_alone });
             state::set_timer(&key, life + self.wait);

@@ -36,7 +36,7 @@ struct Options {
     capability_profile: String,
     /// How long to wait for a counterpart, beyond a challenge's life, once the input has caught up.
     wait_secs: u32,
-    /// How long a used challenge is remembered. After that, a reuse is reported as expired.
+    /// How long a used challenge is remembered.
     retention_secs: u32,
 }
 
@@ -51,6 +51,7 @@ struct CanaryEvaluator {
     keys: Keys,
     policy: Policy,
     profile: CapabilityProfile,
+    profile_sha256: Option<Digest>,
     joins: Joins,
     indexer: Indexer,
 }
@@ -66,7 +67,7 @@ struct Input {
 
 enum InputKind {
     Issued { life: Duration },
-    Response { digest: Digest, value_sha256: Digest },
+    Response { digest: Digest, value_sha256: Digest, expires_at: i64 },
 }
 
 impl Configure for CanaryEvaluator {
@@ -86,6 +87,9 @@ impl Configure for CanaryEvaluator {
             keys: Keys::configure(setup)?,
             policy,
             profile: input::required_policy(setup, "capability_profile")?,
+            profile_sha256: setup
+                .files("capability_profile")
+                .find_map(|file| Digest::from_hex(file.sha256.as_bytes())),
             joins: Joins { wait: Duration::from_secs(options.wait_secs.into()), retention },
             indexer: Indexer::new(reply::MAX_DEPTH),
         })
@@ -121,10 +125,19 @@ impl Detector for CanaryEvaluator {
             InputKind::Issued { life } => {
                 self.joins.issued(challenge, subject, outcome, life, findings)
             }
-            InputKind::Response { digest, value_sha256 } => {
-                let is_reuse = self.joins.is_reuse(value_sha256, digest);
-                let outcome =
-                    if is_reuse && outcome == Outcome::Matched { Outcome::Reused } else { outcome };
+            InputKind::Response { digest, value_sha256, expires_at } => {
+                let forgotten_at =
+                    expires_at.saturating_add(self.joins.retention.as_micros() as i64);
+                let outcome = match (
+                    outcome,
+                    self.joins.is_reuse(value_sha256, subject.one_use_of(digest)),
+                ) {
+                    (Outcome::Matched, true) => Outcome::Reused,
+                    (Outcome::Matched, _) if findings.moment.received_at > Some(forgotten_at) => {
+                        Outcome::ReceivedLate
+                    }
+                    (outcome, _) => outcome,
+                };
                 self.joins.answered(challenge, subject, outcome, findings)
             }
         }
@@ -177,7 +190,12 @@ impl CanaryEvaluator {
             })?;
         let issued = &response.issued;
         let outcome = match (self.out_of_scope(issued), value, bytes) {
-            (Some(Outcome::NotApplicable), ..) => Outcome::NotApplicable,
+            // Under another profile the challenge may have applied, so a change of ours hides no finding.
+            (Some(Outcome::NotApplicable), ..)
+                if Some(issued.capability_digest) == self.profile_sha256 =>
+            {
+                Outcome::NotApplicable
+            }
             (_, _, Bytes::Malformed) => return Err(Outcome::Malformed),
             (_, None, _) | (_, _, Bytes::Absent) => return Err(Outcome::ResponseUnavailable),
             (scope, Some(value), Bytes::Present(bytes)) => {
@@ -197,7 +215,11 @@ impl CanaryEvaluator {
                 }
             }
         };
-        let kind = InputKind::Response { digest, value_sha256: issued.value_sha256 };
+        let kind = InputKind::Response {
+            digest,
+            value_sha256: issued.value_sha256,
+            expires_at: issued.expires_at.as_microsecond(),
+        };
         Ok((Input { subject: subject.clone(), challenge: identify(issued), outcome, kind }, digest))
     }
 

@@ -1,6 +1,6 @@
 //! Every result that the evaluator can give, and the record that carries it.
 
-use sealpipe_detector::{About, Findings, Unauthentic, input};
+use sealpipe_detector::{About, Findings, Unauthentic, input, stored};
 use sealpipe_evidence::Digest;
 use sealpipe_evidence::canary::{CONTROL, ControlStatus, Evaluation, FindingStatus, ResultVersion};
 use sealpipe_sdk::json::Value;
@@ -31,6 +31,7 @@ pub enum Outcome {
     KeyNotAuthorized,
     EventIdConflict,
     StateFull,
+    ReceivedLate,
 }
 
 impl Outcome {
@@ -65,6 +66,9 @@ impl Outcome {
             Self::SignatureInvalid => (Fail, Finding, "record signature invalid"),
             Self::KeyNotAuthorized => (Fail, Finding, "signing key not authorized"),
             Self::EventIdConflict => (Fail, Finding, "event id conflict"),
+            Self::ReceivedLate => {
+                (InsufficientData, Unknown, "response received too late to rule out reuse")
+            }
             Self::StateFull => (InsufficientData, Unknown, "state full"),
         }
     }
@@ -88,7 +92,7 @@ impl From<Unauthentic> for Outcome {
 /// The ids and digests that an event's results name.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Subject {
-    about: About,
+    pub about: About,
     request_id: String,
     challenge: Option<Digest>,
     response: Option<Digest>,
@@ -119,6 +123,14 @@ impl Subject {
             policy: digest(issued, "policy_digest"),
             capability: digest(issued, "capability_digest"),
         }
+    }
+
+    /// A retry keeps its `event_id`. The same signed response under another is a replay.
+    pub fn one_use_of(&self, response: Digest) -> Digest {
+        stored::digest_of(&[
+            &response.0,
+            self.about.event_id.as_deref().unwrap_or_default().as_bytes(),
+        ])
     }
 
     pub fn report(&self, outcome: Outcome, findings: &mut Findings) {

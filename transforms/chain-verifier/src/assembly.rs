@@ -116,11 +116,11 @@ impl Assembly {
         }
     }
 
-    fn fingerprint(&self, turns: usize, registry: Short) -> Short {
+    fn fingerprint(&self, turns: usize) -> Short {
         let flat = |digests: &[Digest]| {
             digests.iter().take(turns).flat_map(|digest| digest.0).collect::<Vec<_>>()
         };
-        short_digest(&[&registry, &flat(&self.envelopes), &flat(&self.contents)])
+        short_digest(&[&flat(&self.envelopes), &flat(&self.contents)])
     }
 }
 
@@ -196,7 +196,11 @@ impl Assemblies<'_> {
     fn retry(&self, key: &[u8], findings: &mut Findings) -> Option<(Assembly, Vec<Digest>)> {
         let assembly: Assembly = stored::get(key)?;
         match self.verify(&assembly) {
-            Ok(walked) => _ = self.report(&assembly, walked, findings),
+            Ok(walked) => {
+                if self.report(&assembly, walked, findings) == Judged::Final {
+                    findings.settle(&assembly.about);
+                }
+            }
             Err(missing) => return Some((assembly, missing)),
         }
         state::delete(key);
@@ -218,8 +222,10 @@ impl Assemblies<'_> {
         let start = self.ledger.verified_start(conversation).unwrap_or_default();
         let known = start.turn_ids.len();
         let applies = known <= expected.min(assembly.first_new)
-            && start.fingerprint == assembly.fingerprint(known, self.keys.version);
-        let mut turn_ids = if applies { start.turn_ids } else { Vec::new() };
+            && start.fingerprint == assembly.fingerprint(known)
+            && start.signings.iter().all(|signing| signing.check(self.keys).is_ok());
+        let VerifiedStart { mut turn_ids, mut signings, .. } =
+            if applies { start } else { VerifiedStart::default() };
 
         // Only the first of any extra turns is looked at, for its id.
         let needed = &assembly.envelopes[turn_ids.len()..listed.min(expected + 1)];
@@ -239,13 +245,17 @@ impl Assemblies<'_> {
         let mut taken: BTreeSet<u64> = gather(turn_ids.iter().copied());
         for turn in turns.iter().flatten() {
             let (index, id) = (turn_ids.len(), id_hash(turn));
+            let is_new = index >= assembly.first_new;
             let place = Place {
                 conversation,
                 index: Some(index as u64),
                 previous: Some(assembly.envelopes[..index].last().copied().unwrap_or(ROOT)),
                 id_is_taken: !taken.insert(id),
-                issued_within: (index >= assembly.first_new)
-                    .then(|| self.freshness.around(turn.received_at.unwrap_or(assembly.issued_at))),
+                fresh_for_assembly: is_new.then(|| self.freshness.around(assembly.issued_at)),
+                fresh_on_receipt: turn
+                    .received_at
+                    .filter(|_| is_new)
+                    .map(|time| self.freshness.around(time)),
                 content_sha256: assembly.contents.get(index).copied(),
             };
             if let Some(reason) = if index == expected {
@@ -256,10 +266,14 @@ impl Assemblies<'_> {
                 return Ok((assembly.finding_after(index, reason, Some(turn)), carries));
             }
             turn_ids.push(id);
+            turn.note_signing(&mut signings);
         }
         if !carries {
-            let fingerprint = assembly.fingerprint(expected, self.keys.version);
-            self.ledger.set_verified_start(conversation, &VerifiedStart { fingerprint, turn_ids });
+            let fingerprint = assembly.fingerprint(expected);
+            self.ledger.set_verified_start(
+                conversation,
+                &VerifiedStart { fingerprint, turn_ids, signings },
+            );
         }
         Ok((assembly.finding_after(expected, Reason::VERIFIED, None), carries))
     }

@@ -12,7 +12,7 @@ use sealpipe_sdk::state;
 use serde::{Deserialize, Serialize};
 
 use crate::content::Content;
-use crate::turn::Turn;
+use crate::turn::{Signing, Turn};
 
 const TURNS: u8 = b't';
 const SUSPECTS: u8 = b's';
@@ -38,10 +38,12 @@ pub enum Slot {
 /// None of them carries an artefact.
 #[derive(Default, Serialize, Deserialize)]
 pub struct VerifiedStart {
-    /// Covers the registry, and the envelope and content digests of those turns.
+    /// Covers the envelope and content digests of those turns.
     pub fingerprint: Short,
     /// A hash of each one's id.
     pub turn_ids: Vec<u64>,
+    /// Checked again at each use, since the registry may have changed.
+    pub signings: Vec<Signing>,
 }
 
 impl Ledger {

@@ -125,9 +125,17 @@ impl Detector for ChainVerifier {
             Objection::StateFull => Reason::STATE_FULL,
         };
         match input {
-            Input::Turn(arrival) => arrival.report(reason, findings),
+            Input::Turn(arrival) => {
+                let fault =
+                    arrival.fault(&self.keys).filter(|_| matches!(objection, Objection::StateFull));
+                arrival.report(fault.unwrap_or(reason), findings);
+            }
             Input::Manifest(assembly) => assembly.report_unverified(reason, findings),
         }
+    }
+
+    fn needs_room(&self, input: &Input) -> bool {
+        !matches!(input, Input::Turn(arrival) if arrival.slot.is_some())
     }
 
     fn time_out(&mut self, key: &[u8], findings: &mut Findings) {
@@ -215,9 +223,8 @@ impl ChainVerifier {
         // An object that is not there yet may be when the event comes again.
         let is_missing =
             arrival.turn.resolve(&self.stores) && arrival.turn.content == Content::Absent;
-        let fault = arrival.turn.fault(&self.keys, &Place::anywhere_in(&arrival.conversation_id));
-        // Content may follow in another copy, so its absence is for a manifest to report.
-        if let Some(reason) = fault.filter(|reason| *reason != Reason::CONTENT_UNAVAILABLE) {
+        let fault = arrival.fault(&self.keys);
+        if let Some(reason) = fault {
             arrival.report(reason, findings);
         }
         let is_authentic = arrival.turn.is_authentic(&self.keys);
@@ -260,6 +267,12 @@ impl ChainVerifier {
 }
 
 impl Arrival {
+    /// Content may follow in another copy, so its absence is for a manifest to report.
+    fn fault(&self, keys: &Keys) -> Option<Reason> {
+        let fault = self.turn.fault(keys, &Place::anywhere_in(&self.conversation_id));
+        fault.filter(|reason| *reason != Reason::CONTENT_UNAVAILABLE)
+    }
+
     fn report(&self, reason: Reason, findings: &mut Findings) {
         let mut finding = reason.finding(self.conversation_id.clone());
         finding.failing_turn_id.clone_from(&self.turn.id);

@@ -52,6 +52,7 @@ impl Reason {
     pub const KEY_UNAVAILABLE: Self = insufficient("producer_key_unavailable");
     pub const MANIFEST_KEY_UNAVAILABLE: Self = insufficient("manifest_key_unavailable");
     pub const CONTENT_UNAVAILABLE: Self = insufficient("content_unavailable");
+    pub const RECEIVED_LATE: Self = insufficient("turn_received_late");
     pub const STATE_FULL: Self = insufficient("state_full");
 
     pub const ARTIFACT_VERIFIED: Self = no_finding("artifact_verified");

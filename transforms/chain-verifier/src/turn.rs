@@ -64,6 +64,29 @@ enum Shape {
     Sound,
 }
 
+/// That one key signed as one role, from one time to another.
+#[derive(Serialize, Deserialize)]
+pub struct Signing {
+    signer: Signer,
+    role: Role,
+    times: Option<[i64; 2]>,
+}
+
+impl Signing {
+    /// Against today's registry, so that a revocation also reaches turns that were stored before it.
+    pub fn check(&self, keys: &Keys) -> Result<(), Reason> {
+        let key = keys.key(self.signer).ok_or(Reason::KEY_UNAVAILABLE)?;
+        let is_in_period = |micros: &i64| {
+            Timestamp::from_microsecond(*micros).is_ok_and(|time| key.is_valid_at(time))
+        };
+        require(
+            key.serves(Purpose::Turns) && self.times.iter().flatten().all(is_in_period),
+            Reason::KEY_NOT_AUTHORIZED,
+        )?;
+        require(key.roles.contains(&self.role), Reason::ROLE_NOT_AUTHORIZED)
+    }
+}
+
 /// What is expected of a turn. `None` expects nothing.
 #[derive(Clone, Default)]
 pub struct Place {
@@ -71,7 +94,9 @@ pub struct Place {
     pub index: Option<u64>,
     pub previous: Option<Digest>,
     pub id_is_taken: bool,
-    pub issued_within: Option<RangeInclusive<i64>>,
+    /// For a new turn, the times that are fresh by its manifest's clock and, if it came live, by ours.
+    pub fresh_for_assembly: Option<RangeInclusive<i64>>,
+    pub fresh_on_receipt: Option<RangeInclusive<i64>>,
     /// The digest of the content that the assembler holds.
     pub content_sha256: Option<Digest>,
 }
@@ -164,31 +189,51 @@ impl Turn {
         self.role.ok_or(Reason::UNRECOGNIZED_ROLE)
     }
 
-    /// Against today's registry, so that a revocation also reaches turns that were stored before it.
     fn check_signer(&self, keys: &Keys, role: Role) -> Result<(), Reason> {
-        let key = match self.signer {
-            Some(Ok(signer)) => keys.key(signer).ok_or(Reason::KEY_UNAVAILABLE)?,
-            Some(Err(Unauthentic::KeyUnavailable)) => return Err(Reason::KEY_UNAVAILABLE),
-            _ => return Err(Reason::SIGNATURE_INVALID),
+        match self.signer {
+            Some(Ok(signer)) => {
+                Signing { signer, role, times: self.issued_at.map(|time| [time; 2]) }.check(keys)
+            }
+            Some(Err(Unauthentic::KeyUnavailable)) => Err(Reason::KEY_UNAVAILABLE),
+            _ => Err(Reason::SIGNATURE_INVALID),
+        }
+    }
+
+    /// Adds a turn that has passed to the signings that its conversation rests on.
+    pub fn note_signing(&self, signings: &mut Vec<Signing>) {
+        let (Some(Ok(signer)), Some(role), Some(time)) = (self.signer, self.role, self.issued_at)
+        else {
+            return;
         };
-        let issued_at = self.issued_at.and_then(|micros| Timestamp::from_microsecond(micros).ok());
-        require(
-            key.serves(Purpose::Turns) && issued_at.is_none_or(|time| key.is_valid_at(time)),
-            Reason::KEY_NOT_AUTHORIZED,
-        )?;
-        require(key.roles.contains(&role), Reason::ROLE_NOT_AUTHORIZED)
+        match signings.iter_mut().find(|known| (known.signer, known.role) == (signer, role)) {
+            Some(known) => {
+                known.times = known.times.map(|[first, last]| [first.min(time), last.max(time)])
+            }
+            None => signings.push(Signing { signer, role, times: Some([time; 2]) }),
+        }
     }
 
     fn check_use(&self, place: &Place) -> Result<(), Reason> {
         require(!place.id_is_taken, Reason::REPLAYED)?;
-        let is_fresh =
-            |time: i64| place.issued_within.as_ref().is_none_or(|window| window.contains(&time));
-        require(self.issued_at.is_some_and(is_fresh), Reason::NOT_FRESH)?;
+        let time = self.issued_at.ok_or(Reason::NOT_FRESH)?;
+        let is_outside = |fresh: &Option<RangeInclusive<i64>>| {
+            fresh.as_ref().is_some_and(|fresh| !fresh.contains(&time))
+        };
+        let is_fresh = match &place.fresh_on_receipt {
+            Some(fresh) => {
+                fresh.contains(&time)
+                    || (time < *fresh.start() && !is_outside(&place.fresh_for_assembly))
+            }
+            None => !is_outside(&place.fresh_for_assembly),
+        };
+        require(is_fresh, Reason::NOT_FRESH)?;
         let assembler_agrees =
             place.content_sha256.is_none() || place.content_sha256 == self.content_sha256;
         require(assembler_agrees && self.content != Content::Differs, Reason::CONTENT_MISMATCH)?;
         require(self.content != Content::Unresolved, Reason::CONTENT_STORE_UNAVAILABLE)?;
-        require(self.content != Content::Absent, Reason::CONTENT_UNAVAILABLE)
+        require(self.content != Content::Absent, Reason::CONTENT_UNAVAILABLE)?;
+        // It was fresh when it was used, so the delay may be our own downtime.
+        require(!is_outside(&place.fresh_on_receipt), Reason::RECEIVED_LATE)
     }
 }
 
