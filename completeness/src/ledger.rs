@@ -76,7 +76,8 @@ impl Ledger {
 
     /// `at` is when the event was delivered, if that is known.
     pub fn observe(&mut self, event: Value<'_>, at: Option<Timestamp>) {
-        let id = field(event, &self.population.id_field)
+        let id = event
+            .get_dotted(&self.population.id_field)
             .filter(|id| matches!(id.kind(), Kind::String | Kind::Number));
         let id =
             id.map(|id| if id.kind() == Kind::String { id.decoded() } else { id.raw().into() });
@@ -157,12 +158,6 @@ impl Entry {
         .into_iter()
         .flatten()
     }
-}
-
-/// The value at a dotted path. A key that itself has dots is found too.
-pub fn field<'a>(object: Value<'a>, path: &str) -> Option<Value<'a>> {
-    let nested = |(at, _): (usize, _)| field(object.get(&path[..at])?, &path[at + 1..]);
-    object.get(path).or_else(|| path.match_indices('.').find_map(nested))
 }
 
 fn hash(id: &[u8]) -> [u8; 16] {

@@ -8,7 +8,7 @@ mod population;
 pub mod probe;
 mod reconciliation;
 
-pub use ledger::{Ledger, field};
+pub use ledger::Ledger;
 pub use population::{Member, Population};
 pub use reconciliation::{Discrepancy, Fate, Reconciliation, Status};
 

@@ -7,7 +7,7 @@ use sealpipe_evidence::Digest;
 use sealpipe_json::{Indexer, MAX_DOCUMENT_BYTES, Value};
 use sha2::{Digest as _, Sha256};
 
-use crate::{Ledger, field};
+use crate::Ledger;
 
 impl Ledger {
     /// Returns the digest of all that was read. `time_field` holds when an event was delivered, in RFC 3339.
@@ -41,7 +41,7 @@ impl Ledger {
             let event = Value::root(text, &nodes);
             self.observe(
                 event,
-                time_field.and_then(|path| field(event, path)?.as_str()?.parse().ok()),
+                time_field.and_then(|path| event.get_dotted(path)?.as_str()?.parse().ok()),
             );
         }
         Ok(Digest(digest.finalize().into()))

@@ -166,6 +166,12 @@ impl<'a> Value<'a> {
             .map(|(_, value)| value)
     }
 
+    /// The value at a path such as `usage.input_tokens`. Keys that themselves hold dots are found too.
+    pub fn get_dotted(self, path: &str) -> Option<Self> {
+        let nested = |(at, _): (usize, _)| self.get(&path[..at])?.get_dotted(&path[at + 1..]);
+        self.get(path).or_else(|| path.match_indices('.').find_map(nested))
+    }
+
     /// An object's keys and values. Nothing for other kinds.
     #[inline]
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> + Clone {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use sealpipe_buffer::BufferConfig;
 use sealpipe_core::metrics::Metrics;
-use sealpipe_core::{BuildContext, Component, KeyStore, OptionError, Sink, Source, Transform};
+use sealpipe_core::{
+    BuildContext, Component, KeyStore, OptionError, Sink, Source, Transform, parse_options,
+};
 use sealpipe_host::{Runtime, WasmTransform};
 use sealpipe_policy::{Trust, VerifiedModule};
 use sealpipe_sinks::TRUSTING_SINKS;
@@ -213,9 +215,11 @@ impl Builder<'_> {
             ("sinks", &settings.sinks),
         ] {
             for (name, table) in tables {
-                let built = self.one(section, name, table.clone());
-                let (node, part) =
-                    built.map_err(|error| error.within(&format!("{section}.{name}")))?;
+                let (document, key) = (&self.config.document, format!("{section}.{name}"));
+                let one = |table: &serde_json::Value| {
+                    self.one(section, name, parse_options(table.clone())?)
+                };
+                let (node, part) = document.read_typed(&key, table.options(), one)?;
                 nodes.push(node);
                 parts.push(part);
             }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use jiff::Timestamp;
 use sealpipe_archive::Manifest;
-use sealpipe_completeness::field;
 use sealpipe_json::Value;
 
 const LATEST: usize = 50;
@@ -80,7 +79,7 @@ impl Tally {
         let text = |paths: &[&str]| {
             let found = paths
                 .iter()
-                .find_map(|path| field(event, path)?.as_str().filter(|text| !text.is_empty()));
+                .find_map(|path| event.get_dotted(path)?.as_str().filter(|text| !text.is_empty()));
             found.map(|text| text.chars().take(MAX_FIELD_CHARS).collect::<String>())
         };
         if event.get("schema_version").is_some_and(|version| version.is("sealpipe.reject.v1")) {

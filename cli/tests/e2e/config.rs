@@ -105,6 +105,21 @@ fn validate_takes_a_file_as_windows_saves_it_and_writes_nothing() {
 }
 
 #[test]
+fn a_variable_may_stand_for_a_number_or_a_boolean_and_a_required_field_may_be_nested() {
+    let validator = "\"schema-validator\"\nrequired = [\"a.b\", \"${UNSET:-7}\"]\nreject_raw_reasoning = \"${UNSET:-false}\"";
+    let config = GOOD.replace("\"redactor\"", validator);
+    let project = Project::new(&format!(
+        "limits.max_depth = \"${{UNSET:-2}}\"\n{config}allow_unredacted = \"${{UNSET:-true}}\""
+    ));
+    project.write("in.log", "{\"a\":{\"b\":0},\"7\":0,\"thought\":0}\n{\"a.b\":0,\"7\":0}\n{\"a\":0,\"7\":0}\n{\"a\":[[]]}");
+    let ran = project.run_once();
+    assert_eq!(
+        ["delivered", "missing_field", "too_deep"].map(|line| ran.count(line)),
+        [Some(2), Some(1), Some(1)]
+    );
+}
+
+#[test]
 fn paths_start_at_the_configs_folder() {
     let project = Project::new("");
     project.write("deep/p.toml", GOOD);

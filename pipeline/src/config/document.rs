@@ -1,6 +1,6 @@
 //! A TOML or YAML file as one tree, with the line of every key and its variables expanded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -24,6 +24,7 @@ pub struct Document {
     name: String,
     /// By dotted key, with list items as `key[0]`.
     lines: HashMap<String, usize>,
+    keys_with_variables: HashSet<String>,
 }
 
 impl Document {
@@ -92,6 +93,7 @@ impl Document {
             digest: Digest([0; 32]),
             name: path.display().to_string(),
             lines: HashMap::new(),
+            keys_with_variables: HashSet::new(),
         }
     }
 
@@ -105,18 +107,57 @@ impl Document {
         }
     }
 
-    fn expanded(mut self) -> Result<Self, ConfigError> {
-        match expand_all(&mut self.tree, "") {
-            Ok(()) => Ok(self),
-            Err(error) => Err(self.locate(error)),
+    /// A variable always expands to a string. This reads a table, and where a variable turns out
+    /// to stand for a number or a boolean, gives it that type and reads the table again.
+    pub(crate) fn read_typed<T>(
+        &self,
+        table_key: &str,
+        mut table: Value,
+        mut read: impl FnMut(&Value) -> Result<T, OptionError>,
+    ) -> Result<T, OptionError> {
+        loop {
+            let error = match read(&table) {
+                Ok(read) => return Ok(read),
+                Err(error) => error.within(table_key),
+            };
+            let mut is_retyped = false;
+            if error.problem == "invalid type: string"
+                && self.keys_with_variables.contains(&error.key)
+            {
+                each_string(&mut table, table_key, &mut |key, value| {
+                    let typed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+                    if let Some(typed @ (Value::Number(_) | Value::Bool(_))) =
+                        typed.filter(|_| key == error.key)
+                    {
+                        (*value, is_retyped) = (typed, true);
+                    }
+                    Ok(())
+                })?;
+            }
+            if !is_retyped {
+                return Err(error);
+            }
         }
+    }
+
+    fn expanded(mut self) -> Result<Self, ConfigError> {
+        let expanded = each_string(&mut self.tree, "", &mut |key, value| {
+            if let Some(text) = value.as_str().filter(|text| text.contains("${")) {
+                *value = variables::expand(text, |name| env::var(name).ok())
+                    .map_err(|error| error.within(key))?
+                    .into();
+                self.keys_with_variables.insert(key.into());
+            }
+            Ok(())
+        });
+        expanded.map_err(|error| self.locate(error)).map(|()| self)
     }
 
     fn parse_toml(&mut self, text: &str) -> Result<Value, ConfigError> {
         let line_ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
         let line_of = |offset: usize| line_ends.partition_point(|&end| end < offset) + 1;
         let table = DeTable::parse(text).map_err(|error| {
-            let fix = "correct the TOML; a YAML config's name must end in .yaml";
+            let fix = "correct the TOML (a variable goes inside quotes); a YAML config's name must end in .yaml";
             self.refuse(error.span().map(|span| line_of(span.start)), error.message(), fix)
         })?;
         self.toml_value(&DeValue::Table(table.into_inner()), "", &line_of)
@@ -224,20 +265,18 @@ fn join(table: &str, name: &str) -> String {
     if table.is_empty() { name.to_owned() } else { format!("{table}.{name}") }
 }
 
-fn expand_all(value: &mut Value, key: &str) -> Result<(), OptionError> {
+type Visit<'a> = dyn FnMut(&str, &mut Value) -> Result<(), OptionError> + 'a;
+
+fn each_string(value: &mut Value, key: &str, visit: &mut Visit<'_>) -> Result<(), OptionError> {
     match value {
-        Value::String(text) => {
-            *text = variables::expand(text, |name| env::var(name).ok())
-                .map_err(|error| error.within(key))?;
-            Ok(())
-        }
+        Value::String(_) => visit(key, value),
         Value::Array(items) => items
             .iter_mut()
             .enumerate()
-            .try_for_each(|(at, item)| expand_all(item, &format!("{key}[{at}]"))),
-        Value::Object(members) => {
-            members.iter_mut().try_for_each(|(name, value)| expand_all(value, &join(key, name)))
-        }
+            .try_for_each(|(at, item)| each_string(item, &format!("{key}[{at}]"), visit)),
+        Value::Object(members) => members
+            .iter_mut()
+            .try_for_each(|(name, value)| each_string(value, &join(key, name), visit)),
         _ => Ok(()),
     }
 }

@@ -87,7 +87,8 @@ impl Config {
     }
 
     pub fn new(document: Document) -> Result<Self, ConfigError> {
-        let mut settings = parse_options(document.tree.clone())
+        let mut settings = document
+            .read_typed("", document.tree.clone(), |tree| parse_options(tree.clone()))
             .and_then(Settings::checked)
             .map_err(|error| document.locate(error))?;
         settings.data_dir = document.base_dir.join(&settings.data_dir).components().collect();

@@ -57,7 +57,7 @@ impl Validator {
         if options.reject_raw_reasoning {
             reasoning::check(event, options.allow_reasoning_flags, &self.names)?;
         }
-        let is_missing = |name: &&String| root.get(name).is_none_or(Value::is_null);
+        let is_missing = |name: &&String| root.get_dotted(name).is_none_or(Value::is_null);
         if let Some(name) = options.required.iter().find(is_missing) {
             return Err(Reason::new("missing_field", format!("`{name}` is missing or null")));
         }

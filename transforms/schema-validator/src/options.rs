@@ -9,7 +9,7 @@ use serde::de::{Deserializer, SeqAccess, Visitor};
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// Top-level fields that every event must have. Null counts as absent.
+    /// Fields that every event must have, as dotted paths. Null counts as absent.
     pub required: Vec<String>,
     /// Whether to reject an event with a raw-reasoning key at any depth.
     pub reject_raw_reasoning: bool,
