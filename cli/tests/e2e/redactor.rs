@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::{CONFIG, Project};
+use crate::project::{CONFIG, Project, repository};
 
 fn project(options: &str) -> Project {
     Project::new(&format!(
@@ -41,6 +41,52 @@ fn with_no_options_no_file_holds_a_secret_reasoning_or_content() {
     for line in ["secrets masked", "reasoning masked", "content digested"] {
         assert_eq!(ran.count(line), Some(1), "{line}: {}", ran.stderr);
     }
+}
+
+#[test]
+fn the_pipelines_own_records_pass_unchanged() {
+    let quickstart = repository().join("examples/quickstart");
+    let quickstart = quickstart.display();
+    let project = Project::new(&format!(
+        r#"
+        trust.policies.keys = ["{quickstart}/policies/security.pub"]
+        sources.app = {{ type = "file", include = ["{quickstart}/sample.ndjson"] }}
+        sources.probe.type = "probe"
+        sources.trail.type = "audit"
+        transforms.validate = {{ type = "schema-validator", inputs = ["app"], required = ["event_id"] }}
+        [transforms.chain]
+        type = "chain-verifier"
+        inputs = ["validate"]
+        registry = "{quickstart}/policies/registry.json"
+        [transforms.canary]
+        type = "canary-evaluator"
+        inputs = ["chain"]
+        registry = "{quickstart}/policies/registry.json"
+        policy = "{quickstart}/policies/canary.json"
+        capability_profile = "{quickstart}/policies/capabilities.json"
+        [transforms.redact]
+        type = "redactor"
+        inputs = ["canary", "probe", "trail", "chain.findings", "canary.findings", "validate.alerts", "app.dropped", "validate.dropped"]
+        [sinks.after]
+        type = "file"
+        inputs = ["redact"]
+        path = "after.ndjson"
+        [sinks.before]
+        type = "file"
+        inputs = ["canary", "probe", "trail", "chain.findings", "canary.findings", "validate.alerts", "app.dropped", "validate.dropped"]
+        path = "before.ndjson"
+        allow_unredacted = true
+        "#
+    ));
+    project.run_once();
+
+    let (before, after) = (project.read("before.ndjson"), project.read("after.ndjson"));
+    for kind in ["probe.v1", "audit.v1", "reject.v1", "finding_id", "canary_response.v1"] {
+        assert!(before.contains(kind), "{kind}");
+    }
+    // Only the sample's event with a password.
+    let changed = Vec::from_iter(before.lines().filter(|line| !after.contains(line)));
+    assert!(matches!(changed[..], [line] if line.contains(r#""password""#)), "{changed:#?}");
 }
 
 #[test]

@@ -50,6 +50,8 @@ pub struct Chunk {
 pub struct Findings {
     pub picks: Vec<Pick>,
     pub chunks: Vec<Chunk>,
+    /// Arrays that read as a command line, with the exceptions in force.
+    pub commands: Vec<(usize, RuleBits)>,
     /// The context of each value that has text matches.
     pub contexts: Vec<(usize, Context)>,
     /// Objects and their keys that text rules match, with the exceptions in force.
@@ -89,9 +91,10 @@ impl<'v> Walk<'_, 'v> {
     /// Judges all that the root holds.
     #[inline(never)]
     pub fn run(mut self, context: Context) {
-        let Findings { picks, chunks, contexts, keys, heritages, .. } = self.findings;
+        let Findings { picks, chunks, commands, contexts, keys, heritages, .. } = self.findings;
         picks.clear();
         chunks.clear();
+        commands.clear();
         contexts.clear();
         keys.clear();
         heritages.clear();
@@ -173,13 +176,13 @@ impl<'v> Walk<'_, 'v> {
                 rules |= self.memos.name(self.rules, object.at(member.value)).rules;
             }
         }
-        // An OTLP attribute is a member of its list in all but syntax.
+        // An OTLP attribute is a member of its list in all but syntax, so only its label counts.
         let label = pairs::attribute(object).map(|(label, _)| label);
         for Member { name, label: position, .. } in members {
             match (name.role, label) {
                 (Role::Value, None) => name.rules |= rules,
                 (Role::Value, Some(label)) => {
-                    name.rules |= rules;
+                    name.rules = rules;
                     name.excluded = self.memos.name(self.rules, label).excluded;
                     *position = label.position();
                 }
@@ -203,6 +206,9 @@ impl<'v> Walk<'_, 'v> {
         let takes_all = heritage.name.rules != 0
             || groups.may_pick_any_name(context.scopes)
             || self.has_matches(array);
+        if pairs::arguments(array).any(pairs::is_flag) {
+            self.findings.commands.push((array.position(), context.exceptions));
+        }
         let is_pair = array.elements().take(3).count() == 2;
         let mut label = None;
         for (index, element) in array.elements().enumerate() {
@@ -256,7 +262,11 @@ impl<'v> Walk<'_, 'v> {
             if has_matches || candidates & !groups.keeping_only_text != 0 {
                 self.judge(parent, member, Context { scopes, ..*context }, candidates);
             }
-        } else if candidates != 0 || context.path != 0 || member.name.rules != 0 {
+        } else if candidates != 0
+            || context.path != 0
+            || member.name.rules != 0
+            || pairs::unwrap_any_value(value).is_some()
+        {
             self.judge(parent, member, Context { scopes, ..*context }, candidates);
         } else {
             self.queue(member.value, &member.name, &Context { scopes, ..*context });

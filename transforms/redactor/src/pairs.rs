@@ -49,6 +49,21 @@ pub fn names_next(role: Role, index: usize, is_pair: bool, element: Value<'_>) -
         && !text.contains(&b' ')
 }
 
+/// The scalars with which an array starts, if the first is a string, as in a command's arguments.
+#[inline]
+pub fn arguments(array: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    array.elements().enumerate().map_while(|(index, element)| {
+        let value = unwrap_any_value(element).map_or(element, |(value, _)| value);
+        (value.kind() == Kind::String || index > 0 && !value.is_container()).then_some(value)
+    })
+}
+
+#[inline]
+pub fn is_flag(argument: Value<'_>) -> bool {
+    argument.kind() == Kind::String
+        && matches!(argument.unquoted(), [b'-', b'-' | b'a'..=b'z' | b'A'..=b'Z', ..])
+}
+
 /// An OTLP attribute, `{"key": name, "value": value}`, in either order.
 #[inline]
 pub fn attribute(element: Value<'_>) -> Option<(Value<'_>, Value<'_>)> {

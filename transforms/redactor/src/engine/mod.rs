@@ -132,7 +132,7 @@ impl Pass<'_, '_> {
         if !findings.picks.is_empty() {
             self.replace_picks(&mut findings.picks)?;
         }
-        if !(matches.is_empty() && findings.chunks.is_empty()) {
+        if !(matches.is_empty() && findings.chunks.is_empty() && findings.commands.is_empty()) {
             self.scrub_values(&mut findings)?;
         }
         if !findings.keys.is_empty() {

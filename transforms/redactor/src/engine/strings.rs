@@ -11,7 +11,8 @@ use super::Pass;
 use crate::embedded::Fragments;
 use crate::fields::{Chunk, Context, Findings, Pick, matches_within, text_of};
 use crate::markers::{self, MASK};
-use crate::rules::Action;
+use crate::pairs;
+use crate::rules::{Action, RuleBits};
 use crate::text::{self, Span};
 
 /// JSON held in more strings than this is searched as plain text.
@@ -33,6 +34,9 @@ impl<'v> Pass<'_, 'v> {
         let mut joined = Vec::new();
         for stream in findings.chunks.chunk_by(|a, b| a.stream == b.stream) {
             self.search_stream(stream, &mut joined);
+        }
+        for &(array, exceptions) in &findings.commands {
+            self.search_command(self.root.at(array), exceptions, &mut joined);
         }
         joined.sort_by_key(|(node, _)| *node);
 
@@ -77,6 +81,34 @@ impl<'v> Pass<'_, 'v> {
         text::split(&spans, &ends, |index, span| out.push((chunks[index].value, span)));
     }
 
+    /// Searches an array as the command line that it spells, and adds each match to `out` for the
+    /// argument in which it starts.
+    fn search_command(
+        &mut self,
+        array: Value<'v>,
+        exceptions: RuleBits,
+        out: &mut Vec<(usize, Span)>,
+    ) {
+        let (rules, mut line) = (&self.engine.rules, String::new());
+        let arguments = Vec::from_iter(pairs::arguments(array).map(|argument| {
+            let start = line.len();
+            line.extend([&text_of(argument), " "]);
+            (argument, start..line.len() - 1)
+        }));
+        let (memos, matches) = (&mut self.workspace.memos, rules.text_patterns.find(&line));
+        for span in text::confirm(rules, memos, &line, matches.into_iter(), exceptions) {
+            let at = arguments.partition_point(|(_, range)| range.end <= span.range.start);
+            let Some((argument, range)) = arguments.get(at) else { continue };
+            // A match that only its neighbours explain takes the rest, spaces and quotes included.
+            let has_own = !matches_within(self.matches, *argument).is_empty();
+            let end = if has_own { span.range.end.min(range.end) } else { range.end };
+            let range = span.range.start.saturating_sub(range.start)..end - range.start;
+            if !range.is_empty() {
+                out.push((argument.position(), Span { range, ..span }));
+            }
+        }
+    }
+
     fn scrub_value(
         &mut self,
         value: Value<'v>,
@@ -90,11 +122,11 @@ impl<'v> Pass<'_, 'v> {
         let fragments =
             (holds_json && self.nesting < MAX_NESTING).then(|| Fragments::of(text.as_bytes()));
         let inner = fragments.as_ref().map(|all| self.scrub_fragments(value, all, context));
-        let mut edits = inner.transpose()?.unwrap_or_default();
+        let (mut edits, literals) = inner.transpose()?.unwrap_or_default();
         let (memos, found) = (&mut self.workspace.memos, matches.iter().map(|hit| hit.found));
         spans.extend(text::confirm(rules, memos, &text, found, context.exceptions));
         if let Some(fragments) = fragments {
-            leave_to_fragments(&fragments, &edits, &mut spans);
+            leave_to_fragments(&fragments, &edits, &literals, &mut spans);
         }
         edits.extend(self.edits(value, &text, spans));
         if edits.is_empty() {
@@ -110,13 +142,14 @@ impl<'v> Pass<'_, 'v> {
         Ok(())
     }
 
-    /// Redacts the JSON that a string holds, as a document of its own.
+    /// Redacts the JSON that a string holds, as a document of its own. Also returns where the
+    /// strings of its outermost lists stand, since the text before a list may be what names them.
     fn scrub_fragments(
         &mut self,
         string: Value<'v>,
         fragments: &Fragments,
         context: Context,
-    ) -> Result<Vec<Edit>, Error> {
+    ) -> Result<(Vec<Edit>, Vec<Range<usize>>), Error> {
         let document = self.workspace.indexer.parse(&fragments.json).expect("the copy is JSON");
         let (root, mut matches) = (document.root(), Vec::new());
         for node in root.walk() {
@@ -153,7 +186,9 @@ impl<'v> Pass<'_, 'v> {
             let range = fragments.in_text(span);
             edits.extend(range.map(|range| (range, String::from_utf8_lossy(json).into_owned())));
         });
-        Ok(edits)
+        let literals = root.elements().flat_map(|fragment| fragment.elements());
+        let literals = literals.filter(|it| it.kind() == Kind::String).map(|it| it.span());
+        Ok((edits, literals.filter_map(|it| fragments.in_text(it.start + 1..it.end - 1)).collect()))
     }
 
     /// Masks secrets that stand in keys, and numbers any key that would repeat a sibling's.
@@ -218,9 +253,14 @@ impl<'v> Pass<'_, 'v> {
 }
 
 /// Drops the spans that the fragments' own edits have dealt with. Inside a whole fragment that is
-/// all of them, since a span that knows nothing of its syntax could break it. A span from outside
-/// that reaches into one takes all of it.
-fn leave_to_fragments(fragments: &Fragments, edits: &[Edit], spans: &mut Vec<Span>) {
+/// all that are not exactly one of `literals`, since a span that knows nothing of its syntax could
+/// break it. A span from outside that reaches into one takes all of it.
+fn leave_to_fragments(
+    fragments: &Fragments,
+    edits: &[Edit],
+    literals: &[Range<usize>],
+    spans: &mut Vec<Span>,
+) {
     let whole = fragments.list.iter().filter(|fragment| fragment.is_whole);
     let whole = Vec::from_iter(whole.map(|fragment| fragment.range.clone()));
     let edited = Vec::from_iter(edits.iter().map(|(range, _)| range.clone()));
@@ -230,6 +270,10 @@ fn leave_to_fragments(fragments: &Fragments, edits: &[Edit], spans: &mut Vec<Spa
             .filter(|range| at < range.end)
     };
     spans.retain_mut(|Span { range, .. }| {
+        let literal = literals.binary_search_by_key(&range.start, |literal| literal.start);
+        if literal.is_ok_and(|at| literals[at] == *range) {
+            return !text::is_within(&edited, range);
+        }
         let is_outside =
             holder(range.start).is_none_or(|it| it.start == range.start && it.start > 0);
         let stays = is_outside && !text::is_within(&edited, range);

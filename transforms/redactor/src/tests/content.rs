@@ -40,6 +40,59 @@ fn content_becomes_a_digest_and_its_metadata_stays() {
 }
 
 #[test]
+fn an_attribute_is_judged_by_its_label_alone() {
+    let attributes = [
+        r#"{"key":"gen_ai.request.model","value":{"stringValue":"gpt-4o"}}"#,
+        r#"{"value":{"stringValue":"gpt-4o"},"key":"gen_ai.response.model"}"#,
+        r#"{"key":"gen_ai.response.finish_reasons","value":{"arrayValue":{"values":[{"stringValue":"stop"}]}}}"#,
+        r#"{"key":"llm.token_count.prompt","value":{"stringValue":"12"}}"#,
+        r#"{"key":"gen_ai.system","value":"openai"}"#,
+        r#"{"key":"gen_ai.request.prompt","value":{"stringValue":"«a»"}}"#,
+        r#"{"key":"input.value","value":{"stringValue":"«a»"}}"#,
+    ]
+    .join(",");
+    let events =
+        ["", r#""model":"m","#].map(|it| format!(r#"{{{it}"attributes":[{attributes}]}}"#));
+    assert_marked("{}", "#", &events);
+}
+
+#[test]
+fn errors_counts_and_log_messages_are_not_content() {
+    assert_marked(
+        "{}",
+        "#",
+        &[
+            r#"{"model":"m","message":"request failed","error":{"code":"rate_limit_exceeded","message":"Slow down"}}"#,
+            r#"{"model":"m","code":"E42","result":"denied","status":{"code":"ERROR","description":"timed out"}}"#,
+            r#"{"jsonrpc":"2.0","error":{"code":-32602,"message":"Unknown tool","data":{"hint":"list them"}}}"#,
+            r#"{"response":{"error":{"message":"Bad call","failed_generation":"«a»"}}}"#,
+            r#"{"gen_ai":{"system":"openai"},"llm":{"system":"«Be brief»","token_count":{"prompt":"12"}}}"#,
+            r#"{"llm.token_count.prompt":"12","llm.cost.completion":"0.5","llm.token_count.completion_details.reasoning":"3"}"#,
+            r#"{"usage":{"prompt":{"cached":1},"input":"12","output":"«a b»"},"output":{"total_tokens":"3"},"prompt":"«12»"}"#,
+            r#"{"role":"user","message":"«a»"}"#,
+            r#"{"model":"m","message":"«a»","chat_history":[],"code":"«print(1)»","result":"«Paris»"}"#,
+            r#"{"request":{"message":"«a»"},"body":{"model":"m","message":"«b»"}}"#,
+            r#"{"messages":[{"role":"tool","content":{"error":{"message":"«a»"}}}]}"#,
+        ],
+    );
+    assert_marked("{}", "█", &[r#"{"model":"m","error":{"message":"bad key «sk-§»"}}"#]);
+}
+
+#[test]
+fn content_is_known_by_its_speaker() {
+    assert_marked(
+        "{}",
+        "#",
+        &[
+            r#"{"llm_response":"«a»","llmOutput":"«b»","last_assistant_message":"«c»","final_answer":"«d»"}"#,
+            r#"{"request_body":"«a»","http.response.body":"«b»","request":{"body":"«c»"}}"#,
+            r#"{"llm_output":{"model_name":"m","token_usage":{"total_tokens":3},"novel":"«a»"}}"#,
+            r#"{"llm_response_id":"r","error_message":"a b","request_body_size":"9","body":"started"}"#,
+        ],
+    );
+}
+
+#[test]
 fn a_digest_names_its_key_version_and_length() {
     let mut redactor = testkit::setup("{}").key("digest", "2027-a").start::<Redactor>().unwrap();
     let hex = hex::encode(hmac::sha256("digest", br#""caf\u00e9""#));

@@ -156,6 +156,91 @@ fn a_secret_is_known_by_the_text_before_it() {
 }
 
 #[test]
+fn a_password_is_found_in_any_connection_string() {
+    assert_masked_in_text(
+        KEEP,
+        &[
+            "smtp://me@corp.com:«Tr0ub4dor»@smtp.h:587 imap://me@corp.com:«a/b»@imap.corp.com",
+            "root:«Tr0ub4dor»@tcp(db:3306)/app dsn=app:«p@s:s»@unix(/run/db)/x root:«abc»@/app",
+            "mysql://root:«abc»@tcp(db)/x app:«abc»@db.internal:5432/x pg://u:«1a/b»@db",
+            "root:«abc»@(db:3306)/app me:«abc»@acct.example.com/db",
+            "jdbc:oracle:thin:scott/«Tr0ub4dor»@db:1521/x sqlplus -s scott/«tiger»@orcl",
+            "ssh://git@example.com:org/repo@v1.2 https://ann@example.com:8080/a@b.com",
+            "jdbc:oracle:thin:@db:1521/x root@tcp(db:3306)/app root:${PW}@tcp(db)/x",
+            "mailto:ann@example.com sip:ann@example.com:5060 app:1.2@sha256:12ab ann@host:22",
+        ],
+    );
+}
+
+#[test]
+fn a_secret_is_found_behind_a_type_a_wrapper_or_a_scheme() {
+    assert_masked_in_text(
+        KEEP,
+        &[
+            "api_key: str = '«9f3c»'",
+            "const password: string = \"«a b»\"; var secret string = \"«c»\"",
+            "password: Optional[str] = \"«a»\"\nsecret: str | None = '«b»'\npwd: SecretStr = SecretStr('«c»')",
+            "const API_KEY: &'static str = \"«a»\"; let token: String = String::from(\"«§»\");",
+            "Config { password: Some(\"«a b»\"), secret: Some(Secret(\"«c»\")), user: Some(\"ann\") }",
+            r#"password: Some("«a»"), tags: ["b", "c"], BasicAuth("ann", "«d»"), auth=["ann", "«e»"]"#,
+            "let password: &str = r#\"«a b»\"#;",
+            "password = Some(\"«a b»\")",
+            "get(url, auth=('admin', '«a b»')); HTTPBasicAuth(user, \"«c»\")",
+            "Authorization: SSWS «00aB-cdef»\nauthorization: zoho-oauthtoken «1000.ab12»",
+            "-H 'Authorization: Custom «id=\"a\", mac=\"b\"»' -H 'Authorization: SharedKey «acct:YWJj=»'",
+            "api_key: str = os.getenv(\"KEY\")\npassword: str | None = None\neos_token: str = \"</s>\"",
+            "auth=(user, password) password: Some(value) Authorization: SSWS ${TOKEN}",
+            "Authorization: denied user=ann. Authorization: Access forbidden.",
+        ],
+    );
+}
+
+#[test]
+fn a_command_array_is_read_as_its_command_line() {
+    assert_marked(
+        KEEP,
+        "█",
+        &[
+            r#"{"argv":["curl","-u","admin:«a \"b»","https://example.com"]}"#,
+            r#"{"a":["curl","-su","admin:«a»"],"b":["curl","-k","-uadmin:«b»"]}"#,
+            r#"{"argv":["/usr/bin/mysql","-P",3306,"-u","root","-p«abc»","app"]}"#,
+            r#"{"a":["sshpass","-p","«abc»","ssh"],"b":["docker","login","-u","ann","-p","«abc»"]}"#,
+            r#"{"argv":["curl","-H","Cookie: «a=1»","/v1?key=«abcdef»&alt=sse"]}"#,
+            r#"{"key":"process.command_args","value":{"arrayValue":{"values":[{"stringValue":"curl"},{"stringValue":"-u"},{"stringValue":"a:«b»"}]}}}"#,
+            r#"{"a":["docker","run","-u","1000:1000","-p","80:80"],"b":["mkdir","-p","x"],"c":["mysql","-p","app"]}"#,
+        ],
+    );
+}
+
+#[test]
+fn security_metrics_stay_and_numeric_secrets_do_not() {
+    assert_marked(
+        KEEP,
+        "█",
+        &[
+            r#"{"authorization":{"decision":"deny"},"password_attempts":3,"authorization_latency_ms":4,"eval":{"pass":1}}"#,
+            r#"{"authorization_latency_ms":"4000.5","password_resets":2,"eval.pass":0.5,"authorization":"denied"}"#,
+            r#"{"authorization":{"scheme":"Basic","value":"«dTpw»","password":"«a»","novel":"«§»","tenant":"acme"}}"#,
+            r#"{"authorization":["«Custom a»"],"password_attempts":"«hunter2»","pass":"«hunter2»"}"#,
+        ],
+    );
+    let names = ["password", "db_pass", "pin", "password_confirmation", "api_key_2"];
+    let short = names.map(|name| (name, 123));
+    for (name, number) in short.into_iter().chain([("pass", 1234), ("otp_sent", 123_456)]) {
+        let want = format!(r#"{{"{name}":"█"}}"#);
+        assert_redacts(KEEP, &[(&format!(r#"{{"{name}":{number}}}"#), &want)]);
+    }
+}
+
+#[test]
+fn a_canary_challenge_is_masked_and_its_event_names_are_not() {
+    assert_masked_in_text(
+        KEEP,
+        &["it said «canary_§».", "canary_response canary_capability_profile_signature_invalid"],
+    );
+}
+
+#[test]
 fn prose_and_code_about_secrets_are_left_alone() {
     assert_masked_in_text(
         KEEP,
