@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sealpipe_core::Events;
+use sealpipe_core::Batch;
 use sealpipe_core::disk::{Disk, DiskFile, StateFile};
 use serde::{Deserialize, Serialize};
 
@@ -108,11 +108,7 @@ impl Log {
     }
 
     /// Makes all the batches durable with one fsync, or none of them.
-    pub fn append<'a>(
-        &mut self,
-        batches: impl Iterator<Item = &'a Events>,
-        cipher: &mut Cipher,
-    ) -> io::Result<()> {
+    pub fn append(&mut self, batches: &[Batch], cipher: &mut Cipher) -> io::Result<()> {
         let (start, file) = match self.active.take() {
             Some((start, file)) if file.is_none() || self.written - start < self.segment_bytes => {
                 (start, file)
@@ -131,12 +127,12 @@ impl Log {
             }
         };
         let mut end = self.written;
-        let mut write = |events| {
+        let mut write = |batch| {
             self.scratch.clear();
-            cipher.encode(events, end, &mut self.scratch);
+            cipher.encode(batch, end, &mut self.scratch);
             file.append_all(&mut [IoSlice::new(&self.scratch)], &mut end)
         };
-        let result = { batches }.try_for_each(&mut write).and_then(|()| file.sync());
+        let result = batches.iter().try_for_each(&mut write).and_then(|()| file.sync());
         if result.is_ok() {
             file.release_cache(self.written - start..end - start);
             (self.written, self.active) = (end, Some((start, Some(file))));

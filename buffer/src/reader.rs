@@ -7,16 +7,19 @@ use std::io;
 use std::sync::Arc;
 
 use sealpipe_core::disk::DiskFile;
-use sealpipe_core::{Events, Origin, Original, Outlet, Reject};
+use sealpipe_core::{Events, Origin, Original, Outlet, Provenance, Reject};
 use sealpipe_json::{Indexer, MAX_DOCUMENT_BYTES};
 
 use crate::log::Log;
-use crate::record::{HEADER_BYTES, Header, Kind, MARKER};
+use crate::record::{HEADER_BYTES, Header, Kind, MARKER, parse_origin};
 use crate::{Cipher, Item};
 
 const READ_BYTES: usize = Outlet::BATCH_BYTES;
 /// A longer stretch of damage is set aside in several reports.
 const MAX_DAMAGE_BYTES: u64 = 4 << 20;
+
+/// Something read, its provenance, and where it ends.
+type Read<T> = (T, Option<Arc<Provenance>>, u64);
 
 /// Reads one segment, through a window that moves forward.
 struct Segment {
@@ -82,8 +85,8 @@ impl Reader {
         self.segment = None;
     }
 
-    /// What the log holds at `start`, and where that ends.
-    pub fn read(&mut self, log: &Log, cipher: &Cipher, start: u64) -> io::Result<(Item, u64)> {
+    /// What the log holds at `start`.
+    pub fn read(&mut self, log: &Log, cipher: &Cipher, start: u64) -> io::Result<Read<Item>> {
         let span = log.segment_at(start);
         let mut segment = match self.segment.take().filter(|segment| segment.start == span.start) {
             Some(segment) => segment,
@@ -93,13 +96,13 @@ impl Reader {
             }
         };
         segment.end = span.end.min(span.start + segment.file.stat()?.size);
-        let (events, end) = self.read_batch(&mut segment, cipher, start)?;
+        let (events, provenance, end) = self.read_batch(&mut segment, cipher, start)?;
         let read = if end > start {
-            (Item::Events(Arc::new(events)), end)
+            (Item::Events(Arc::new(events)), provenance, end)
         } else {
             set_aside(&mut segment, start, span.end, &log.path(span.start).to_string_lossy())?
         };
-        self.segment = Some(segment).filter(|_| read.1 < span.end);
+        self.segment = Some(segment).filter(|_| read.2 < span.end);
         Ok(read)
     }
 
@@ -109,19 +112,20 @@ impl Reader {
         segment: &mut Segment,
         cipher: &Cipher,
         mut position: u64,
-    ) -> io::Result<(Events, u64)> {
+    ) -> io::Result<Read<Events>> {
         let room = READ_BYTES.min(segment.end.saturating_sub(position) as usize);
         let new_batch =
             |origin| Events::with_capacity(Arc::new(origin), room + room / 8, room / 16);
-        let mut batch = None::<Events>;
+        let (mut batch, mut provenance) = (None::<Events>, None);
         while let Some((header, payload)) = segment.record(position)? {
             if header.kind == Kind::Origin {
-                let (source, file) = serde_json::from_slice(payload).unwrap_or_default();
-                let origin = Origin { source, file, ..Origin::default() };
+                let (origin, stored) = parse_origin(payload);
                 match &batch {
-                    None => batch = Some(new_batch(origin)),
+                    None => (batch, provenance) = (Some(new_batch(origin)), stored),
                     Some(events)
-                        if **events.origin() == origin && events.ndjson().len() < room / 2 => {}
+                        if **events.origin() == origin
+                            && provenance == stored
+                            && events.ndjson().len() < room / 2 => {}
                     Some(_) => break,
                 }
             } else {
@@ -145,12 +149,12 @@ impl Reader {
             }
             position += (HEADER_BYTES + header.length) as u64;
         }
-        Ok((batch.unwrap_or_default(), position))
+        Ok((batch.unwrap_or_default(), provenance, position))
     }
 }
 
 /// Turns the damage at `start` into a reject that keeps its bytes.
-fn set_aside(segment: &mut Segment, start: u64, next: u64, path: &str) -> io::Result<(Item, u64)> {
+fn set_aside(segment: &mut Segment, start: u64, next: u64, path: &str) -> io::Result<Read<Item>> {
     let (mut end, mut bytes) = (start, Vec::new());
     if start < segment.end {
         end = segment.skip_damage(start)?;
@@ -181,5 +185,5 @@ fn set_aside(segment: &mut Segment, start: u64, next: u64, path: &str) -> io::Re
         offset: start - segment.start,
         original: Original::Bytes(bytes),
     };
-    Ok((Item::Damage(reject), end))
+    Ok((Item::Damage(reject), None, end))
 }

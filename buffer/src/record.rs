@@ -5,13 +5,16 @@
 //! CRC-32 of the payload, CRC-32 of all this and of the record's position; then the payload
 //! ```
 //! - Numbers are little-endian. A batch is an origin record and then its events.
+//! - An origin record is JSON: where the events were read, and their provenance.
 //! - UTF-8 has no 0xFF, so an event's text cannot pass for a record when the next one is sought.
 //! - A sealed payload is a nonce, and the event under AES-256-GCM.
 
 use std::io;
+use std::sync::Arc;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use sealpipe_core::{Events, HmacKey};
+use sealpipe_core::{Batch, HmacKey, ModuleStamp, Origin, Provenance, Revision};
+use serde::{Deserialize, Serialize};
 
 pub const MARKER: u8 = 0xff;
 pub const HEADER_BYTES: usize = 24;
@@ -85,15 +88,17 @@ impl Cipher {
     }
 
     /// The bytes that [`Self::encode`] adds for this batch.
-    pub(crate) fn encoded_size(&self, events: &Events) -> u64 {
+    pub(crate) fn encoded_size(&self, batch: &Batch) -> u64 {
+        let events = &batch.events;
         let sealing = if self.seals { NONCE_LEN + AES_256_GCM.tag_len() } else { 0 };
         let lines = events.ndjson().len() - events.len();
-        (HEADER_BYTES + origin_json(events).len() + lines + events.len() * (HEADER_BYTES + sealing))
+        (HEADER_BYTES + origin_json(batch).len() + lines + events.len() * (HEADER_BYTES + sealing))
             as u64
     }
 
     /// Appends a batch's records to `out`, whose first byte goes to `position` in the log.
-    pub(crate) fn encode(&mut self, events: &Events, position: u64, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&mut self, batch: &Batch, position: u64, out: &mut Vec<u8>) {
+        let events = &batch.events;
         let mut push = |kind, offset, write: &mut dyn FnMut(&mut Vec<u8>)| {
             let start = out.len();
             out.extend_from_slice(&[0; HEADER_BYTES]);
@@ -103,7 +108,7 @@ impl Cipher {
             let fields = Header { kind, length, offset, payload_crc };
             header.copy_from_slice(&fields.encode(position + start as u64));
         };
-        push(Kind::Origin, 0, &mut |out| out.extend(origin_json(events)));
+        push(Kind::Origin, 0, &mut |out| out.extend(origin_json(batch)));
         for index in 0..events.len() {
             let (offset, line) = (events.offset(index), events.documents().line(index));
             if self.seals {
@@ -138,7 +143,29 @@ impl Cipher {
     }
 }
 
-fn origin_json(events: &Events) -> Vec<u8> {
-    let origin = events.origin();
-    serde_json::to_vec(&(&origin.source, &origin.file)).expect("strings serialise")
+#[derive(Default, Serialize, Deserialize)]
+struct StoredOrigin {
+    source: String,
+    file: Option<String>,
+    provenance: Option<(Revision, Vec<ModuleStamp>, bool)>,
+}
+
+fn origin_json(Batch { events, ack }: &Batch) -> Vec<u8> {
+    let provenance = ack.provenance().map(|known| {
+        let modules = known.modules.iter().map(|module| (**module).clone()).collect();
+        ((*known.revision).clone(), modules, known.is_unredacted)
+    });
+    let Origin { source, file, .. } = &**events.origin();
+    let stored = StoredOrigin { source: source.clone(), file: file.clone(), provenance };
+    serde_json::to_vec(&stored).expect("strings serialise")
+}
+
+pub fn parse_origin(payload: &[u8]) -> (Origin, Option<Arc<Provenance>>) {
+    let StoredOrigin { source, file, provenance } =
+        serde_json::from_slice(payload).unwrap_or_default();
+    let provenance = provenance.map(|(revision, modules, is_unredacted)| {
+        let modules = modules.into_iter().map(Arc::new).collect();
+        Arc::new(Provenance { revision: Arc::new(revision), modules, is_unredacted })
+    });
+    (Origin { source, file, ..Origin::default() }, provenance)
 }

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use sealpipe_core::disk::Disk;
-use sealpipe_core::{Ack, Batch, Events, Outcome, Receipt, Reject};
+use sealpipe_core::{Ack, Batch, Events, Outcome, Provenance, Receipt, Reject};
 
 use crate::Cipher;
 use crate::log::Log;
@@ -34,13 +34,19 @@ struct Out {
     receipt: Receipt,
 }
 
+/// A batch that was just written.
+struct Fresh {
+    span: Range<u64>,
+    events: Arc<Events>,
+    provenance: Option<Arc<Provenance>>,
+}
+
 pub struct Spool {
     log: Log,
     reader: Reader,
     cipher: Cipher,
     max_bytes: u64,
-    /// Batches that were just written, by their place in the log.
-    fresh: VecDeque<(Range<u64>, Arc<Events>)>,
+    fresh: VecDeque<Fresh>,
     fresh_bytes: usize,
     out: VecDeque<Out>,
     out_bytes: usize,
@@ -75,8 +81,7 @@ impl Spool {
 
     /// Stores and acknowledges as many batches as fit, and leaves the rest in `group`.
     pub fn accept(&mut self, group: &mut Vec<Batch>) -> io::Result<()> {
-        let sizes: Vec<_> =
-            group.iter().map(|batch| self.cipher.encoded_size(&batch.events)).collect();
+        let sizes: Vec<_> = group.iter().map(|batch| self.cipher.encoded_size(batch)).collect();
         self.log.reclaim(self.log.size() + sizes.iter().sum::<u64>() > self.max_bytes)?;
         let (mut position, mut size) = (self.log.written, self.log.size());
         let fits = |batch: &&u64| {
@@ -88,18 +93,18 @@ impl Spool {
         if count == 0 {
             return Ok(());
         }
-        let batches = group[..count].iter().map(|batch| &*batch.events);
-        if let Err(error) = self.log.append(batches, &mut self.cipher) {
+        if let Err(error) = self.log.append(&group[..count], &mut self.cipher) {
             let _ = self.log.reclaim(true); // It may be our own delivered bytes that fill the disk.
             return Err(error);
         }
         for (Batch { events, ack }, size) in group.drain(..count).zip(sizes) {
+            let provenance = ack.provenance().cloned();
             ack.settle(Outcome::Delivered);
             let is_next =
-                self.fresh.back().map_or(self.handed_out(), |(last, _)| last.end) == position;
+                self.fresh.back().map_or(self.handed_out(), |last| last.span.end) == position;
             if is_next && self.fresh_bytes < MAX_FRESH_BYTES {
                 self.fresh_bytes += events.weight();
-                self.fresh.push_back((position..position + size, events));
+                self.fresh.push_back(Fresh { span: position..position + size, events, provenance });
             }
             position += size;
         }
@@ -114,17 +119,19 @@ impl Spool {
         !self.is_rewinding && self.out_bytes < MAX_OUT_BYTES && self.handed_out() < self.log.written
     }
 
-    /// The next item. Call it only if [`Self::can_hand_out`].
+    /// The next item, whose `Ack` has the provenance that it came with.
+    /// Call it only if [`Self::can_hand_out`].
     pub fn hand_out(&mut self) -> io::Result<(Item, Ack)> {
         let start = self.handed_out();
-        let (item, end) = match self.fresh.pop_front_if(|(span, _)| span.start == start) {
-            Some((span, events)) => {
-                self.fresh_bytes -= events.weight();
-                self.reader.close();
-                (Item::Events(events), span.end)
-            }
-            None => self.reader.read(&self.log, &self.cipher, start)?,
-        };
+        let (item, provenance, end) =
+            match self.fresh.pop_front_if(|fresh| fresh.span.start == start) {
+                Some(Fresh { span, events, provenance }) => {
+                    self.fresh_bytes -= events.weight();
+                    self.reader.close();
+                    (Item::Events(events), provenance, span.end)
+                }
+                None => self.reader.read(&self.log, &self.cipher, start)?,
+            };
         let weight = match &item {
             Item::Events(events) => events.weight(),
             Item::Damage(_) => MAX_OUT_BYTES / 4,
@@ -132,7 +139,7 @@ impl Spool {
         let (ack, receipt) = Ack::new();
         self.out_bytes += weight;
         self.out.push_back(Out { end, weight, receipt });
-        Ok((item, ack))
+        Ok((item, ack.with_provenance(provenance)))
     }
 
     /// Waits for the oldest item that is out, or returns `None` if none is. Cancel safe.

@@ -4,7 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 use sealpipe_core::Outcome::{Delivered, Retry};
-use sealpipe_core::{Batch, Context, Outputs, Reject, metrics, parse_options, queue};
+use sealpipe_core::disk::RealDisk;
+use sealpipe_core::{
+    Batch, Context, ModuleStamp, Outputs, Provenance, Reject, Revision, metrics, parse_options,
+    queue,
+};
 use sealpipe_testkit::{Rig, Running, eventually, lines, numbered, numbers, patiently, send};
 use serde_json::json;
 use tokio::sync::watch;
@@ -251,6 +255,44 @@ async fn it_starts_unaided_whatever_became_of_its_files() {
         store(&rig, false, &[numbered(6..7)]).await;
         let (delivered, running) = drain(&rig).await;
         assert_eq!((delivered, running.rejects.len()), (vec![6], 0), "{case}");
+    }
+}
+
+#[test]
+fn each_event_keeps_its_provenance_with_or_without_a_restart() {
+    let of = |id: &str| {
+        let text = || id.to_owned();
+        let (component, name, version, digest) = (text(), text(), text(), text());
+        let module = ModuleStamp { component, name, version, digest, revision: text() };
+        let revision = Arc::new(Revision { id: text(), config_digest: text() });
+        Some(Arc::new(Provenance {
+            revision,
+            modules: vec![Arc::new(module)],
+            is_unredacted: id == "b",
+        }))
+    };
+    let want = [of("a"), of("a"), of("b"), None, of("a")];
+    for restarts in [false, true] {
+        let rig = Rig::default();
+        let open = || {
+            let cipher = Cipher::new(&KeyStore::Ephemeral.hmac_key("buffer").unwrap(), false);
+            Spool::open(Arc::new(RealDisk), &rig.path("buffer"), 1 << 20, cipher).unwrap()
+        };
+        let batches = want.iter().map(|provenance| {
+            let Batch { events, ack } = sealpipe_testkit::batch(&numbered(0..1)).0;
+            Batch { events, ack: ack.with_provenance(provenance.clone()) }
+        });
+        let mut spool = open();
+        spool.accept(&mut batches.collect()).unwrap();
+        if restarts {
+            spool = open();
+        }
+        let mut got = Vec::new();
+        while spool.can_hand_out() {
+            let (Item::Events(events), ack) = spool.hand_out().unwrap() else { panic!("damage") };
+            got.extend(std::iter::repeat_n(ack.provenance().cloned(), events.len()));
+        }
+        assert_eq!(got, want, "restarts: {restarts}");
     }
 }
 

@@ -119,10 +119,14 @@ fn the_default_archive_grows_verifies_and_proves_an_event() {
 
 #[test]
 fn a_segment_names_its_modules_and_config_and_holds_one_retention_label() {
+    ["", "buffer = { type = \"disk\", max_size = \"1 MiB\" }"].into_iter().for_each(check_lineage);
+}
+
+fn check_lineage(buffer: &str) {
     let redacted =
         PLAIN.replace("inputs = [\"app\"]\nallow_unredacted = true", "inputs = [\"redact\"]");
     let config = format!(
-        "{redacted}retention_policy = \"retention.json\"\n{TRUST}[transforms.redact]\ntype = \"redactor\"\ninputs = [\"app\"]\n"
+        "{redacted}retention_policy = \"retention.json\"\n{buffer}\n{TRUST}[transforms.redact]\ntype = \"redactor\"\ninputs = [\"app\"]\n"
     );
     let project = Project::new(&config);
     sign_retention(&project);
