@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::Metrics;
+use crate::own_output::{OwnOutput, Place};
 use crate::{
     Events, Limits, OptionError, Origin, Outlet, Reject, RejectSealer, parse_options, queue,
 };
@@ -30,6 +31,14 @@ pub trait Source: Send {
     fn decoder(&self) -> Option<Arc<dyn Decode>> {
         None
     }
+
+    /// Refuses to take its input from where the same config writes.
+    fn check_apart_from(&self, _written: &[Place]) -> Result<(), OptionError> {
+        Ok(())
+    }
+
+    /// Gives it the places that it must not read. A reload may add more while it runs.
+    fn avoid(&mut self, _own_output: OwnOutput) {}
 }
 
 pub trait Decode: Send + Sync {
@@ -59,6 +68,11 @@ pub trait Sink: Send {
         input: queue::Receiver,
         context: Context,
     ) -> BoxFuture<'static, anyhow::Result<()>>;
+
+    /// Where on this machine its output goes, so that no source reads it.
+    fn place(&self) -> Option<Place> {
+        None
+    }
 }
 
 /// What a component made of one piece of input.

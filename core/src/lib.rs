@@ -11,6 +11,7 @@ pub mod metrics;
 mod options;
 mod outage;
 mod outlet;
+pub mod own_output;
 mod progress;
 mod provenance;
 pub mod queue;
@@ -27,7 +28,7 @@ pub use component::{
 pub use events::{Batch, Events, Origin};
 pub use keys::{HmacKey, KeyStore};
 pub use limits::{ByteSize, Limits};
-pub use options::{OptionError, nearest, parse_options};
+pub use options::{OptionError, nearest, parse_options, refuse_tilde};
 pub use outage::Outage;
 pub use outlet::{Job, Outlet};
 pub use progress::{Progress, now_millis};

@@ -84,6 +84,15 @@ pub fn parse_options<T: DeserializeOwned>(options: serde_json::Value) -> Result<
     })
 }
 
+/// Only a shell expands `~` and `~name/`. Taken as it is, it would name a folder that nobody meant.
+pub fn refuse_tilde(key: &str, path: &str) -> Result<(), OptionError> {
+    if path == "~" || path.starts_with('~') && path.contains('/') {
+        let fix = "write ${HOME} or the full path, or ./~ for a folder of that name";
+        return Err(OptionError::new(key, "`~` does not stand for a home folder here", fix));
+    }
+    Ok(())
+}
+
 /// The known name that `name` most likely misspells.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sealpipe_buffer::BufferConfig;
 use sealpipe_core::metrics::Metrics;
+use sealpipe_core::own_output::OwnOutput;
 use sealpipe_core::{
     BuildContext, Component, KeyStore, OptionError, Sink, Source, Transform, parse_options,
 };
@@ -19,6 +20,7 @@ use crate::config::{Table, unknown};
 use crate::modules::Loader;
 use crate::probe;
 use crate::reload::{Attempt, Spec, Watched, fingerprint};
+use crate::run::places;
 use crate::topology::{ALERTS, DROPPED, Kind, Node, Topology};
 use crate::{Config, ConfigError};
 
@@ -31,11 +33,13 @@ const INPUTS_FIX: &str = "add `inputs = [\"NAME\"]`, naming a source or a transf
 pub struct Services {
     pub metrics: Metrics,
     pub(crate) runtime: Arc<Runtime>,
+    pub(crate) own_output: OwnOutput,
 }
 
 impl Services {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { metrics: Metrics::default(), runtime: Arc::new(Runtime::new()?) })
+        let runtime = Arc::new(Runtime::new()?);
+        Ok(Self { metrics: Metrics::default(), runtime, own_output: OwnOutput::default() })
     }
 }
 
@@ -225,8 +229,13 @@ impl Builder<'_> {
             }
         }
         let mut topology = Topology::new(nodes)?;
+        let written = places(self.config.data_dir(), self.specs.values());
         for (node, part) in parts.iter().enumerate() {
             if let Part::Source(source) = part {
+                if let Node { name, kind: Kind::Source, .. } = &topology.nodes[node] {
+                    let apart = source.check_apart_from(&written);
+                    apart.map_err(|error| error.within(&format!("sources.{name}")))?;
+                }
                 source
                     .responds_with()
                     .iter()
@@ -269,7 +278,9 @@ impl Builder<'_> {
         } else if table.options()["type"] == probe::SOURCE_TYPE {
             (Kind::Source, probe::source(table, &self.loader)?)
         } else {
-            (Kind::Source, self.component("source", sealpipe_sources::SOURCES, table)?)
+            let mut source = self.component("source", sealpipe_sources::SOURCES, table)?;
+            source.avoid(self.services.own_output.clone());
+            (Kind::Source, source)
         };
         let node = Node { name: name.into(), kind, inputs: Vec::new(), named_outputs: Vec::new() };
         Ok((node, Part::Source(source)))
@@ -285,7 +296,7 @@ impl Builder<'_> {
         let transform = match attempt.running.get(&fingerprint) {
             Some(unchanged) => unchanged.clone(),
             None => {
-                let Services { runtime, metrics } = self.services;
+                let Services { runtime, metrics, .. } = self.services;
                 let started =
                     WasmTransform::new(runtime, &module, grants, limits, metrics.of(name));
                 if started.is_err() && module.manifest().undeclared_import(module.bytes()).is_some()
@@ -320,6 +331,7 @@ impl Builder<'_> {
         } else {
             self.component("sink", sealpipe_sinks::SINKS, table)?
         };
+        self.loader.attempt.notes().spec.place = sink.place();
         let sink = buffer
             .wrap(sink, self.loader.key_store, allow_unredacted)
             .map_err(|error| error.within("buffer"))?;

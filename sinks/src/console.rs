@@ -10,6 +10,7 @@ use std::os::fd::AsFd;
 use anyhow::Context as _;
 use futures_util::future::BoxFuture;
 use sealpipe_core::disk::{gather, on_own_thread};
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{Batch, BuildContext, Context, OptionError, Sink, SinkConfig, metrics, queue};
 use serde::Deserialize;
 
@@ -39,6 +40,14 @@ impl SinkConfig for Console {
 }
 
 impl Sink for Target {
+    /// It may be redirected to a file.
+    fn place(&self) -> Option<Place> {
+        Some(Place::File(match self {
+            Self::Stdout => "/dev/stdout".into(),
+            Self::Stderr => "/dev/stderr".into(),
+        }))
+    }
+
     fn run(
         self: Box<Self>,
         mut input: queue::Receiver,

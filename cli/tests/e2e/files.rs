@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::ops::Range;
 use std::process::Stdio;
 
-use crate::project::{CONFIG, Project};
+use crate::project::{CONFIG, Project, files_below};
 
 /// Ends in the table of the sink `out`, so that a test can add to it.
 pub const COPY: &str = r#"
@@ -69,13 +69,57 @@ fn a_write_that_fails_halfway_is_taken_back_and_retried() {
 }
 
 #[test]
-fn a_source_does_not_chase_its_own_sinks_output() {
-    let project = Project::new(&COPY.replace("app.log", "*.ndjson"));
-    project.write("in.ndjson", numbered(0..3));
+fn a_source_never_reads_what_its_own_pipeline_writes() {
+    let others = "[sources.log]\ntype = 'audit'\n\
+        [sinks.log_copy]\ntype = 'file'\ninputs = ['log']\npath = 'log/%Y/%j.ndjson'\n\
+        [sinks.archive]\ntype = 'archive'\ninputs = ['app']\nallow_unredacted = true\n";
+    for include in ["*.ndjson", "**/*.ndjson", "**/*json*", "log/../*.ndjson"] {
+        let project = Project::new(&(COPY.replace("app.log", include) + others));
+        project.write("in.ndjson", numbered(0..3) + "malformed\n");
+        project.write("log/1999/365.ndjson", numbered(7..8));
+        project.write("out.ndjson.1", numbered(8..9));
+        std::os::unix::fs::symlink("out.ndjson", project.path("link.ndjson")).unwrap();
+        (0..3).for_each(|_| drop(project.run_once()));
+        assert!(project.read("out.ndjson") == numbered(0..3), "{include}");
+        assert_eq!(project.events("rejected.ndjson").len(), 1, "{include}");
+        assert!(files_below(&project.path("log")).len() > 1, "the audit source reads its log");
+    }
+}
+
+#[test]
+fn nor_what_a_sink_writes_after_a_reload() {
+    let config = COPY.replace("app.log", "*.ndjson");
+    let project = Project::new(&config);
+    project.write("in.ndjson", numbered(0..1));
+    project.write("next.ndjson", "");
     let running = project.start();
-    project.wait_for_log("endless loop");
+    project.wait_for_lines("out.ndjson", 1);
+    project.write(CONFIG, config.replace("out.ndjson", "next.ndjson"));
+    running.signal(rustix::process::Signal::HUP);
+    project.wait_for_log("reloaded");
+    for n in 1..4 {
+        project.append("in.ndjson", numbered(n..n + 1));
+        project.wait_for_lines("next.ndjson", n);
+    }
     assert_eq!(running.stop(), 0);
-    assert_eq!(project.read("out.ndjson"), numbered(0..3));
+    assert!(project.read("next.ndjson") == numbered(1..4));
+}
+
+#[test]
+fn input_that_would_never_be_read_is_an_error() {
+    for (settings, include, problem) in [
+        ("", "data/*.log", "inside `data_dir`"),
+        ("", "**/mine.log", "inside `data_dir`"),
+        ("data_dir = '.'", "app.log", "inside `data_dir`"),
+        ("", "./out.ndjson", "its own output"),
+        ("", "~/app.log", "home folder"),
+        ("data_dir = '~/data'", "app.log", "home folder"),
+    ] {
+        let project = Project::new(&format!("{settings}{}", COPY.replace("app.log", include)));
+        project.write("data/mine.log", numbered(0..1));
+        let ran = project.sealpipe(&["run", CONFIG, "--once"]).says(problem);
+        assert_ne!(ran.status, 0, "{include}");
+    }
 }
 
 #[test]

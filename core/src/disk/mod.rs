@@ -3,7 +3,6 @@
 //! - A file's bytes are durable after [`DiskFile::sync`], and its name after [`Disk::sync_dir`].
 //! - Files are made with mode 0600 and folders with mode 0700.
 
-mod own_output;
 mod real;
 mod worker;
 
@@ -11,7 +10,6 @@ use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-pub use own_output::OwnOutput;
 pub use real::RealDisk;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

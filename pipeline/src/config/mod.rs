@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sealpipe_core::{ByteSize, Limits, OptionError, Recipient, nearest, parse_options};
+use sealpipe_core::{
+    ByteSize, Limits, OptionError, Recipient, nearest, parse_options, refuse_tilde,
+};
 use sealpipe_policy::TrustConfig;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -110,6 +112,7 @@ impl Config {
 
 impl Settings {
     fn checked(self) -> Result<Self, OptionError> {
+        refuse_tilde("data_dir", &self.data_dir.to_string_lossy())?;
         self.limits.check().map_err(|error| error.within("limits"))?;
         self.api.iter().try_for_each(|api| api.check().map_err(|error| error.within("api")))?;
         let recipients = [

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{OptionError, Revision};
 use sealpipe_host::WasmTransform;
 use sealpipe_policy::{Digest, Refusal, Trust, VerifiedDocument};
@@ -46,6 +47,8 @@ pub struct Spec {
     pub files: Vec<FileFacts>,
     pub policies: Vec<VerifiedDocument>,
     pub provenance_key: Option<String>,
+    /// Where a sink writes.
+    pub place: Option<Place>,
 }
 
 impl Attempt {

@@ -4,12 +4,26 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{KeyStore, RejectKeys, RejectSealer, durable};
 use tempfile::TempDir;
 
 use crate::audit::Audit;
+use crate::reload::Spec;
 use crate::replay::{AGE_KEY, DIGEST_KEY, OVERSIZED_DIR, RECORD_KEY};
 use crate::{Config, Plan};
+
+/// All that sealpipe keeps at the top of `data_dir`.
+const ENTRIES: [&str; 8] = [
+    "alerts",
+    "audit",
+    "components",
+    "keys",
+    "lock",
+    "module-versions.json",
+    "registry-cache",
+    "rejected",
+];
 
 pub struct DataDir {
     pub path: PathBuf,
@@ -43,6 +57,13 @@ impl DataDir {
             _scratch: None,
         })
     }
+}
+
+/// Everywhere that a pipeline of these components writes.
+pub(crate) fn places<'a>(data_dir: &Path, specs: impl Iterator<Item = &'a Spec>) -> Vec<Place> {
+    let entries = ENTRIES.map(|name| Place::Folder(data_dir.join(name)));
+    let of_sinks = specs.filter_map(|spec| spec.place.clone());
+    [Place::DataDir(data_dir.into())].into_iter().chain(entries).chain(of_sinks).collect()
 }
 
 /// The lock goes with the process, however that ends.

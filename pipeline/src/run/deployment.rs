@@ -14,7 +14,7 @@ use sealpipe_host::{Session, WasmTransform};
 use sealpipe_policy::{Digest, Role, VerifiedModule, VersionHistory};
 use sealpipe_state::Owner;
 
-use super::data_dir::reject_sealer;
+use super::data_dir::{places, reject_sealer};
 use super::{detector, workers};
 use crate::audit::{Audit, Event, ModuleFacts};
 use crate::plan::{Part, Recipe};
@@ -254,6 +254,8 @@ impl Prepared {
             let modules = self.deployment.modules.values().map(|loaded| &loaded.module);
             VersionHistory::new(data_dir).record(modules)?;
         }
+        let Deployment { recipe, specs, .. } = &*self.deployment;
+        recipe.services.own_output.add(places(recipe.config.data_dir(), specs.values()));
         Ok(self)
     }
 

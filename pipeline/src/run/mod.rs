@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::data_dir::DataDir;
 pub use self::data_dir::DataDirInUse;
-pub(crate) use self::data_dir::reject_sealer;
+pub(crate) use self::data_dir::{places, reject_sealer};
 use self::deployment::{Deployment, Prepared};
 pub(crate) use self::detector::open_state;
 use self::graph::{Graph, Surroundings};

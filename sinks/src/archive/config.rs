@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sealpipe_archive::{MAX_EVENT_BYTES_IN_SEGMENT, RetentionPolicy};
-use sealpipe_core::{BuildContext, ByteSize, OptionError, Sink};
+use sealpipe_core::{BuildContext, ByteSize, OptionError, Sink, refuse_tilde};
 use sealpipe_network::aws::AwsAuth;
 use sealpipe_network::{TlsOptions, refuse_template};
 use sealpipe_objects::{Location, S3Options, Store};
@@ -185,6 +185,7 @@ impl Options {
         };
         let varying = if self.key_prefix.is_some() { "key_prefix" } else { key };
         refuse_template(varying, &text)?;
+        refuse_tilde(key, &text)?;
         if ["%Y", "%F", "%m", "%d", "%H"].iter().any(|field| text.contains(field)) {
             return Err(OptionError::new(
                 varying,

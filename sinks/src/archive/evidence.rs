@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result};
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use sealpipe_core::disk::{gather, on_own_thread};
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{Context, Outcome, Sink, metrics, queue};
 use sealpipe_json::Value;
 use sealpipe_objects::{Error, Lock, Receipt};
@@ -35,6 +36,10 @@ struct Unstored<'a> {
 }
 
 impl Sink for EvidenceSink {
+    fn place(&self) -> Option<Place> {
+        self.destination.place()
+    }
+
     fn run(
         self: Box<Self>,
         input: queue::Receiver,

@@ -12,10 +12,11 @@ use std::io;
 use std::time::Duration;
 
 use sealpipe_archive::RetentionPolicy;
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{
     BuildContext, Component, Context, KeyStore, OptionError, Outage, Sink, parse_options,
 };
-use sealpipe_objects::Store;
+use sealpipe_objects::{Location, Store};
 use sealpipe_policy::{PublicKey, VerifiedDocument};
 
 use self::config::{ArchiveConfig, EvidenceConfig};
@@ -65,6 +66,15 @@ struct Destination {
     store: Store,
     policy: Option<RetentionPolicy>,
     kms_key_id: Option<String>,
+}
+
+impl Destination {
+    fn place(&self) -> Option<Place> {
+        match self.store.location() {
+            Location::Folder(root) => Some(Place::Folder(root.clone())),
+            Location::S3 { .. } => None,
+        }
+    }
 }
 
 /// Tries again while the store or the disk fails. A stop ends it, and so does any other error.

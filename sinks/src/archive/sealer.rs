@@ -12,6 +12,7 @@ use anyhow::{Context as _, Result, anyhow};
 use futures_util::future::BoxFuture;
 use sealpipe_archive::{Chain, Draft, Head, Label, RetentionPolicy, Unsealed};
 use sealpipe_core::disk::{RealDisk, StateFile, gather_from, on_own_thread};
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{Ack, Batch, Context, Outcome, Sink, metrics, queue};
 use sealpipe_policy::Digest;
 use serde::{Deserialize, Serialize};
@@ -72,10 +73,13 @@ struct Sealer {
     position: Position,
     position_path: PathBuf,
     lanes: Vec<Lane>,
-    has_warned_of_provenance: bool,
 }
 
 impl Sink for ArchiveSink {
+    fn place(&self) -> Option<Place> {
+        self.destination.place()
+    }
+
     fn run(
         self: Box<Self>,
         input: queue::Receiver,
@@ -175,7 +179,6 @@ impl Sealer {
             policy,
             position: Position { location, head },
             position_path: path,
-            has_warned_of_provenance: false,
             lanes,
         };
         sealer.save_position().await?;
@@ -198,15 +201,6 @@ impl Sealer {
     }
 
     async fn add(&mut self, group: Vec<Batch>, open: impl Fn(Kept) -> Result<Lane>) -> Result<()> {
-        if group.iter().any(|batch| batch.ack.provenance().is_none())
-            && !std::mem::replace(&mut self.has_warned_of_provenance, true)
-        {
-            tracing::warn!(
-                component = self.context.name,
-                "events come with no provenance, as from a disk buffer, so manifests cannot name \
-                 their modules and config; `acknowledge = \"spooled\"` can take a buffer's place"
-            );
-        }
         for Batch { events, ack } in &group {
             let events = events.documents();
             let label_at = |index| {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use sealpipe_core::Batch;
-use sealpipe_core::disk::{Disk, DiskFile, FileId, OwnOutput, StateFile, parent};
+use sealpipe_core::disk::{Disk, DiskFile, FileId, StateFile, parent};
 use sealpipe_core::metrics::Counter;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ impl StateFile for Claim {
 
 struct Output {
     file: Box<dyn DiskFile>,
-    mark: OwnOutput,
+    id: FileId,
     /// A pipe or device can be neither synced nor repaired.
     is_file: bool,
     /// The bytes of a group that has failed, until they have been taken back.
@@ -71,7 +71,7 @@ impl Appender {
             // The name may have changed with the time, or the file may have been rotated or deleted.
             let named = self.disk.stat(path).ok().map(|stat| stat.id);
             let output = match self.output.take() {
-                Some(output) if Some(output.mark.id()) == named => output,
+                Some(output) if Some(output.id) == named => output,
                 _ => {
                     self.recover()?;
                     self.open(path).with_context(|| format!("cannot open {}", path.display()))?
@@ -150,7 +150,7 @@ impl Appender {
                 .and_then(|()| claim.save(&*self.disk, &self.claim_path))
                 .with_context(|| format!("cannot write {}", self.claim_path.display()))?;
         }
-        Ok(Output { file, mark: OwnOutput::new(stat.id), is_file: stat.is_file, failed: None })
+        Ok(Output { file, id: stat.id, is_file: stat.is_file, failed: None })
     }
 }
 

@@ -16,13 +16,18 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use jiff::fmt::strtime;
 use sealpipe_core::disk::{RealDisk, gather, on_own_thread};
-use sealpipe_core::{BuildContext, Context, OptionError, Outage, Sink, SinkConfig, metrics, queue};
+use sealpipe_core::own_output::Place;
+use sealpipe_core::{
+    BuildContext, Context, OptionError, Outage, Sink, SinkConfig, metrics, queue, refuse_tilde,
+};
 use serde::Deserialize;
 
 use crate::Encoding;
 use crate::console::Target;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const COMPRESSED: [&str; 10] =
+    ["br", "bz2", "gz", "gzip", "lz4", "snappy", "xz", "zip", "zst", "zstd"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,6 +40,8 @@ pub(crate) struct FileConfig {
 
 impl SinkConfig for FileConfig {
     fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Sink>, OptionError> {
+        refuse_tilde("path", &self.path)?;
+        let extension = self.path.rsplit_once('.').map(|(_, extension)| extension.to_lowercase());
         let refuse = |problem, fix| Err(OptionError::new("path", problem, fix));
         let sink = FileSink { base_dir: context.base_dir.to_owned(), template: self.path };
         match sink.template.as_str() {
@@ -44,6 +51,10 @@ impl SinkConfig for FileConfig {
             path if path.contains("{{") => refuse(
                 "an event's fields cannot be part of a path",
                 "use time fields such as %Y-%m-%d, or one sink for each file",
+            ),
+            _ if extension.is_some_and(|extension| COMPRESSED.contains(&&*extension)) => refuse(
+                "the name says that the file is compressed, but this sink writes plain text",
+                "end it in .ndjson, or use an `archive` sink, which compresses",
             ),
             path => match sink.path_now() {
                 Err(_) => refuse(
@@ -71,6 +82,10 @@ impl Sink for FileSink {
         context: Context,
     ) -> BoxFuture<'static, anyhow::Result<()>> {
         Box::pin(async { on_own_thread(&context.name.clone(), self.write(input, context)).await })
+    }
+
+    fn place(&self) -> Option<Place> {
+        Some(Place::of_template(&self.base_dir, &self.template))
     }
 }
 

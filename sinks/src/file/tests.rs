@@ -35,6 +35,10 @@ fn a_path_that_cannot_work_is_refused() {
         ("out/100%", "no known time field"),
         ("out/", "a folder"),
         ("", "a folder"),
+        ("x.ndjson.gz", "plain text"),
+        ("x-%F.ZST", "plain text"),
+        ("~/out/x", "home folder"),
+        ("~user/x", "home folder"),
     ] {
         let error = Rig::default().build(SINKS, "file", json!({"path": path})).err().unwrap();
         assert!(error.problem.contains(problem), "{path}: {error}");

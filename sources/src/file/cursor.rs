@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use sealpipe_core::disk::OwnOutput;
 use sealpipe_core::metrics::Counter;
 use sealpipe_core::{Outlet, RejectSealer};
 
@@ -147,11 +146,6 @@ impl Cursor {
 
     /// Reads about one batch. After an error, the next call starts again from the last whole event.
     pub fn read(&mut self, tools: &Tools, progress: &mut Vec<Progress>) -> io::Result<Reading> {
-        if OwnOutput::exists(self.file.id) {
-            return Err(io::Error::other(
-                "a sink of this pipeline writes it, which would be an endless loop; add it to `exclude`",
-            ));
-        }
         // A gzip decoder cannot go on from where its input once ran out.
         let previous = self.reader.take().filter(|reader| !reader.is_broken);
         // Under two bytes do not tell gzip from text.

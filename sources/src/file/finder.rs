@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use glob::{MatchOptions, Pattern};
-use sealpipe_core::OptionError;
 use sealpipe_core::disk::{FileId, Stat, parent};
+use sealpipe_core::own_output::{OwnOutput, resolve};
+use sealpipe_core::{OptionError, refuse_tilde};
+
+use super::own::Own;
 
 /// As in a shell: `*` matches neither a `/` nor a leading dot.
 const LIKE_A_SHELL: MatchOptions = MatchOptions {
@@ -42,6 +45,8 @@ pub struct Listing {
     pub included: Vec<Found>,
     /// Not included, but named as an included file is after rotation.
     pub rotated: Vec<Found>,
+    /// Would be one of the above, but the pipeline itself writes it.
+    pub own: Vec<Found>,
     /// Whatever else is in the same folders.
     pub others: Vec<PathBuf>,
     pub dirs: BTreeSet<PathBuf>,
@@ -51,6 +56,7 @@ pub struct Listing {
 pub struct Finder {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
+    pub own_output: OwnOutput,
 }
 
 impl Finder {
@@ -63,6 +69,7 @@ impl Finder {
         let base = PathBuf::from(Pattern::escape(&base.to_string_lossy()));
         let compile = |key: &str, index: usize, text: &String| {
             let key = format!("{key}[{index}]");
+            refuse_tilde(&key, text)?;
             // Collecting the components drops each `.` and doubled `/`, as listed paths do.
             let mut path: PathBuf = base.join(text).components().collect();
             if key.starts_with("exclude") && !text.contains('/') {
@@ -87,12 +94,17 @@ impl Finder {
         Ok(Self {
             include: compile_all("include", include)?,
             exclude: compile_all("exclude", exclude)?,
+            own_output: OwnOutput::default(),
         })
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.include.iter().map(Pattern::as_str)
     }
 
     /// The patterns, for messages.
     pub fn describe(&self) -> String {
-        self.include.iter().map(Pattern::as_str).collect::<Vec<_>>().join(", ")
+        self.patterns().collect::<Vec<_>>().join(", ")
     }
 
     pub fn includes(&self, path: &Path) -> bool {
@@ -112,36 +124,55 @@ impl Finder {
     }
 
     pub fn list(&self) -> Listing {
-        let mut listing = Listing { dirs: self.dirs(), ..Listing::default() };
+        let own = Own::new(self.own_output.resolved());
+        let mut listing = Listing::default();
         // A link's target is rotated in the target's own folder.
         let (mut targets, mut rest) = (HashSet::new(), Vec::new());
-        for dir in &listing.dirs {
-            for entry in entries(dir, &mut listing.unreadable) {
-                let path = entry.path();
+        for dir in self.dirs() {
+            let real_dir = resolve(&dir);
+            if own.holds_folder(&real_dir) {
+                continue;
+            }
+            for entry in entries(&dir, &mut listing.unreadable) {
+                let (path, mut real) = (entry.path(), real_dir.join(entry.file_name()));
                 if !self.includes(&path) {
-                    rest.push(path);
+                    rest.push((path, real));
                     continue;
                 }
-                if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                    targets.extend(path.canonicalize());
+                let Some(found) = Found::at(&path) else { continue };
+                let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+                if is_link {
+                    real = resolve(&real);
                 }
-                listing.included.extend(Found::at(&path));
+                if own.holds(&real) || own.has_id(found.id) {
+                    listing.own.push(found);
+                } else if let Some(error) = own.misplaced(&real) {
+                    listing.unreadable.push((path, error));
+                } else {
+                    targets.extend(is_link.then_some(real));
+                    listing.included.push(found);
+                }
             }
+            listing.dirs.insert(dir);
         }
         for target in &targets {
             if listing.dirs.insert(parent(target).to_owned()) {
-                rest.extend(entries(parent(target), &mut Vec::new()).map(|entry| entry.path()));
+                let beside = entries(parent(target), &mut Vec::new());
+                rest.extend(beside.map(|entry| (entry.path(), entry.path())));
             }
         }
-        for path in rest {
+        for (path, real) in rest {
             let live = live_name(&path);
-            if live != path
+            let is_rotated = live != path
                 && (self.includes(&live) || targets.contains(&live))
-                && !self.excludes(&path)
-            {
-                listing.rotated.extend(Found::at(&path));
-            } else {
-                listing.others.push(path);
+                && !self.excludes(&path);
+            match (is_rotated, own.holds(&real)) {
+                (true, false) if !own.holds(&live_name(&real)) => {
+                    listing.rotated.extend(Found::at(&path));
+                }
+                (true, _) => listing.own.extend(Found::at(&path)),
+                (false, false) => listing.others.push(path),
+                (false, true) => {}
             }
         }
         listing

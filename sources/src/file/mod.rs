@@ -7,6 +7,7 @@ pub mod checkpoint;
 mod content;
 mod cursor;
 mod finder;
+mod own;
 mod saver;
 mod tail;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use finder::Finder;
 use futures_util::future::BoxFuture;
 use sealpipe_core::disk::on_own_thread;
+use sealpipe_core::own_output::{OwnOutput, Place};
 use sealpipe_core::{BuildContext, ByteSize, Context, Decode, OptionError, Source, SourceConfig};
 use serde::Deserialize;
 
@@ -77,5 +79,15 @@ impl Source for FileSource {
 
     fn decoder(&self) -> Option<Arc<dyn Decode>> {
         Some(self.decoder.clone())
+    }
+
+    fn check_apart_from(&self, written: &[Place]) -> Result<(), OptionError> {
+        self.finder.patterns().enumerate().try_for_each(|(index, pattern)| {
+            own::check(pattern, written).map_err(|error| error.within(&format!("include[{index}]")))
+        })
+    }
+
+    fn avoid(&mut self, own_output: OwnOutput) {
+        self.finder.own_output = own_output;
     }
 }

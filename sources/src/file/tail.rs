@@ -40,6 +40,9 @@ struct Tail {
     /// Whether a read has failed since the last scan.
     is_failing: bool,
     unread_bytes: Gauge,
+    /// How many places of the pipeline's own the last scan knew of, and how many files it left out.
+    own_places: usize,
+    own_files: usize,
     /// When the last scan began, in milliseconds since the Unix epoch.
     scanned_at: u64,
     next_poll: Instant,
@@ -70,15 +73,19 @@ pub async fn run(source: FileSource, context: Context) -> anyhow::Result<()> {
         read_outage: Outage::new(&context.metrics, LONGEST_PAUSE),
         is_failing: false,
         unread_bytes: context.metrics.gauge(metrics::UNREAD_BYTES),
+        own_places: 0,
+        own_files: 0,
         scanned_at: 0,
         next_poll: now,
         next_scan: now,
         next_look: now,
         context,
     };
-    let matched = tail.scan(skip_existing);
+    let matched =
+        tail.scan(skip_existing) || tail.tracker.follows_rotated(|path| tail.finder.includes(path));
     if !matched && tail.tracker.failures.is_empty() {
-        let problem = format!("no file matches `include` ({})", tail.finder.describe());
+        let but = if tail.own_files > 0 { " but this pipeline's own output" } else { "" };
+        let problem = format!("no file matches `include` ({}){but}", tail.finder.describe());
         ensure!(!tail.context.once, "{problem}; relative paths start at the config file's folder");
         tracing::warn!(component = tail.context.name, "{problem}; waiting for one");
     }
@@ -137,6 +144,9 @@ impl Tail {
                 Some(saved) = self.saver.finished() => self.tracker.needs_save |= saved.is_err(),
                 changes = self.watch.changes(), if look_at.is_none() => self.note(changes),
                 () = std::future::ready(()), if can_read => {
+                    if self.own_places != self.finder.own_output.count() {
+                        self.scan(false);
+                    }
                     self.unread_bytes.add(self.tracker.read());
                     has_read |= !self.tracker.outgoing.is_empty();
                 }
@@ -173,7 +183,13 @@ impl Tail {
     /// False if no file is included.
     fn scan(&mut self, skip_existing: bool) -> bool {
         self.scanned_at = now_millis();
+        self.own_places = self.finder.own_output.count();
         let listing = self.finder.list();
+        if std::mem::replace(&mut self.own_files, listing.own.len()) < self.own_files {
+            let (component, files) = (&self.context.name, self.own_files);
+            let example = listing.own[0].path.display();
+            tracing::info!(component, files, %example, "leaving out this pipeline's own output");
+        }
         let files = listing.included.len() + listing.rotated.len() + listing.others.len() / 4;
         let matched = !listing.included.is_empty();
         let has_new_watch = !self.context.once && self.watch.update(&listing.dirs);

@@ -319,3 +319,17 @@ fn rotated_names_are_recognised() {
         assert_eq!(live_name(Path::new(name)), Path::new(live), "{name}");
     }
 }
+
+#[tokio::test]
+async fn one_pass_finishes_a_rotated_file_that_has_no_successor_yet() {
+    for rotated in ["app.log.1", "app.old"] {
+        let rig = Rig::default();
+        rig.append("app.log", numbered(0..1));
+        assert_got(&once(&rig, "app.log").await, 0..1, &[]);
+        rig.append("app.log", numbered(1..2));
+        let mistyped = start(&rig, json!({"include": ["ap.log"]}), true).finish().await;
+        assert!(mistyped.unwrap_err().to_string().starts_with("no file matches"));
+        rig.rename("app.log", rotated);
+        assert_got(&once(&rig, "app.log").await, 1..2, &[]);
+    }
+}

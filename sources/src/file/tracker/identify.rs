@@ -33,6 +33,12 @@ impl Tracker {
     pub fn scan(&mut self, listing: Listing, skip_existing: bool) {
         self.needs_scan = false;
         self.failures.extend(listing.unreadable);
+        // A reload can give a sink a file that was being read.
+        for found in &listing.own {
+            if let Some(&serial) = self.by_id.get(&found.id) {
+                self.retire(serial, None);
+            }
+        }
         let mut included = listing.included;
         // Of several names for one file, the same one wins each time.
         included.sort_by(|a, b| b.path.cmp(&a.path));

@@ -128,6 +128,15 @@ impl Tracker {
         !self.ready.is_empty()
     }
 
+    /// Whether a file that is `included`, or has more to read, is followed under another name.
+    pub fn follows_rotated(&self, included: impl Fn(&Path) -> bool) -> bool {
+        self.files.values().any(|Tracked { cursor, state }| {
+            *state == State::Rotated
+                && cursor.file.path != cursor.live_name
+                && (included(&cursor.live_name) || cursor.unread_bytes() > 0)
+        })
+    }
+
     pub fn unread_bytes(&self) -> i64 {
         let current = self.by_id.values();
         current.map(|serial| self.files[serial].cursor.unread_bytes()).sum()
