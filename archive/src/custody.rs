@@ -8,13 +8,14 @@ use std::io::{self, BufRead, BufReader};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use sealpipe_json::{DocumentBuf, Indexer, MAX_DOCUMENT_BYTES, Value};
+use sealpipe_json::{DocumentBuf, Indexer, Kind, MAX_DOCUMENT_BYTES, Value};
 use sealpipe_objects::{ErrorKind, Object, ObjectUri, Store};
 use sealpipe_policy::Digest;
 use sha2::{Digest as _, Sha256};
 
 use crate::FaultKind::{self, *};
 use crate::Report;
+use crate::retention::has_hold_flag;
 
 const NEED_CUSTODY: [&str; 2] = ["security_7y", "legal_hold"];
 const MAX_DEPTH: usize = 1024;
@@ -66,13 +67,16 @@ impl Custody {
         let subject =
             id.and_then(Value::as_str).map_or("an event with no id".into(), |id| shown(&id));
 
-        let is_held = field("legal_hold").and_then(Value::as_bool) == Some(true);
+        let is_held = has_hold_flag(event);
         let class = field("retention_class");
         if case.is_none()
             && (is_held
                 || class.is_some_and(|class| NEED_CUSTODY.iter().any(|name| class.is(name))))
         {
             self.found.add(MissingCustody, &subject, "its retention needs a `chain_of_custody_id`");
+        }
+        if field("evidence_refs").is_some_and(|references| references.kind() != Kind::Array) {
+            self.found.add(UnresolvedEvidence, &subject, "its `evidence_refs` is not an array");
         }
         let references = field("evidence_refs").into_iter().flat_map(Value::elements);
         if case.is_none() && references.clone().next().is_none() {

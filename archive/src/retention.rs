@@ -101,10 +101,10 @@ impl RetentionPolicy {
             Some(named) => self.class(|class| named.is(class)),
             None => &self.classes[self.default_class],
         };
-        let is_flagged = event
-            .get("legal_hold")
-            .is_some_and(|flag| flag.as_bool() == Some(true) || flag.is("true"));
-        Label { class, legal_hold: is_flagged || named.is_some_and(|named| named.is(HELD_CLASS)) }
+        Label {
+            class,
+            legal_hold: has_hold_flag(event) || named.is_some_and(|named| named.is(HELD_CLASS)),
+        }
     }
 
     /// The terms for what is stored now.
@@ -130,4 +130,8 @@ impl RetentionPolicy {
     fn longest(&self) -> &(String, u32) {
         self.classes.last().expect("a policy has its default class")
     }
+}
+
+pub(crate) fn has_hold_flag(event: Value<'_>) -> bool {
+    event.get("legal_hold").is_some_and(|flag| flag.as_bool() == Some(true) || flag.is("true"))
 }

@@ -191,7 +191,9 @@ fn a_known_head_shows_a_cut_or_rewritten_tail() {
     assert_eq!((news.is_intact(), news.segments), (true, 1));
     written.remove(&Part::ALL, 4);
     assert!(written.verify(None).is_intact());
-    assert_eq!(named(&written.verify(head)), [(CutTail, 4)]);
+    assert_eq!(named(&written.verify(head.clone())), [(CutTail, 4)]);
+    let news = Archive { since: head, ..written.archive() }.read(|_| Ok(())).unwrap();
+    assert_eq!(named(&news), [(CutTail, 4)]);
 }
 
 #[test]
@@ -327,6 +329,8 @@ fn broken_links_of_evidence_and_custody_are_named() {
         ("changed", citing(pinned("other")), &[AlteredEvidence]),
         ("no digest", citing(uri("a")), &[MutableEvidence]),
         ("outside", citing(uri("../a")), &[UnresolvedEvidence]),
+        ("a hold as text", json!({"legal_hold": "true"}), &[MissingCustody]),
+        ("one bare reference", json!({"evidence_refs": "s3://a/b"}), &[UnresolvedEvidence]),
         ("no custody", json!({"retention_class": "security_7y"}), &[MissingCustody]),
         ("another tenant", json!({"tenant_id": "u", "chain_of_custody_id": "c"}), &[CrossCase]),
         (

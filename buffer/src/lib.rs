@@ -12,6 +12,7 @@ mod spool;
 mod tests;
 
 pub use record::Cipher;
+pub use relay::may_have_backlog;
 use sealpipe_core::{ByteSize, KeyStore, OptionError, Sink};
 use serde::Deserialize;
 pub use spool::{Item, Spool};

@@ -3,6 +3,7 @@
 //! - When the input ends, it delivers the backlog. On a stop, the backlog stays for the next run.
 //! - A failing disk is retried for ever, and what is stored keeps going out meanwhile.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,12 +37,16 @@ impl Sink for Buffered {
         input: queue::Receiver,
         context: Context,
     ) -> BoxFuture<'static, anyhow::Result<()>> {
-        let segments = log::segments_in(&RealDisk, &context.state_dir.join(DIR));
-        if self.only_for_backlog && segments.unwrap_or_default().is_empty() {
+        if self.only_for_backlog && !may_have_backlog(&context.state_dir) {
             return self.sink.run(input, context);
         }
         Box::pin(async { on_own_thread(&context.name.clone(), self.relay(input, context)).await })
     }
+}
+
+/// Whether a sink's folder holds any segment of a disk buffer.
+pub fn may_have_backlog(state_dir: &Path) -> bool {
+    !log::segments_in(&RealDisk, &state_dir.join(DIR)).unwrap_or_default().is_empty()
 }
 
 impl Buffered {

@@ -34,6 +34,9 @@ pub struct SignPopulation {
     /// Where an event or a finding holds its id, as a dotted path
     #[arg(long, value_name = "PATH", default_value = "event_id")]
     id_field: String,
+    /// Count a detector's findings instead of events, to show that each id was evaluated
+    #[arg(long)]
+    findings: bool,
     /// An id that is delivered after this is late (RFC 3339)
     #[arg(long, value_name = "TIME")]
     deadline: Option<Timestamp>,
@@ -42,7 +45,7 @@ pub struct SignPopulation {
 impl SignPopulation {
     pub fn run(self) -> Result<ExitCode> {
         let mut population = Population::of(&self.list, &self.id_field)?;
-        population.deadline = self.deadline;
+        (population.deadline, population.findings) = (self.deadline, self.findings);
         ReportWriter::new(Some(&self.key), [&self.list])?
             .write(&Population::header_path(&self.list), &population)?;
         Ok(ExitCode::SUCCESS)
@@ -223,6 +226,9 @@ fn describe(found: &Reconciliation, out: &mut impl Write) -> Result<()> {
             .try_for_each(|id| writeln!(out, "  {}", id.escape_debug()))?;
     }
     writeln!(out, "not listed {:>10}", found.unexpected)?;
+    if found.delivered == 0 && found.unexpected > 0 {
+        writeln!(out, "  nothing matched; check the population's --id-field and --findings")?;
+    }
     Ok(writeln!(
         out,
         "{}",

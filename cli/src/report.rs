@@ -15,7 +15,7 @@ use crate::reconcile::{arrival, open_ledger, public_key, read_indexed};
 
 /// Write one HTML page about an archive: integrity, coverage, findings and modules
 ///
-/// The exit status is 1 if the archive is damaged or a population is incomplete.
+/// The exit status is 1 if the archive is damaged or a population is not shown to be complete.
 #[derive(Args)]
 pub struct Report {
     /// Where to write the page
@@ -42,7 +42,8 @@ impl Report {
             .map(|path| open_ledger(path, &keys))
             .collect::<Result<Vec<_>>>()?;
         let mut tally = Tally::default();
-        let verification = read_indexed(&self.reading.archive()?, |segment, event| match event {
+        let archive = self.reading.archive()?;
+        let verification = read_indexed(&archive, |segment, event| match event {
             Some(event) => {
                 tally.event(event);
                 ledgers.iter_mut().for_each(|ledger| ledger.observe(event, Some(arrival(segment))));
@@ -57,6 +58,7 @@ impl Report {
         let location = self.reading.location.to_string();
         let page = Page {
             location: &location,
+            since: archive.since.as_ref(),
             verification: &verification,
             tally: &tally,
             coverage: &coverage,
@@ -66,7 +68,7 @@ impl Report {
             .with_context(|| format!("cannot write {}", self.output.display()))?;
         eprintln!("Report written to {}", self.output.display());
         let passed = verification.is_intact()
-            && coverage.iter().all(|found| found.control_status != Status::Fail);
+            && coverage.iter().all(|found| found.control_status == Status::Pass);
         Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use sealpipe_evidence::Digest;
 use sealpipe_json::{Kind, Value};
-use sealpipe_policy::{FileCheck, Identity, PublicKey};
+use sealpipe_policy::PublicKey;
 use sha2::{Digest as _, Sha256};
 
 use crate::{Discrepancy, Fate, Member, Population, Reconciliation, probe};
@@ -35,18 +35,13 @@ struct Entry {
 
 /// The time of a delivery that has none.
 const UNDATED: u32 = 0;
+/// These name an event, and show neither that it was delivered nor that it was judged.
+const ABOUT_EVENTS: [&str; 2] = ["sealpipe.alert.v1", "sealpipe.reject.v1"];
 
 impl Ledger {
     /// Verifies the header's signature and its list.
     pub fn open(header: &Path, signer: PublicKey) -> anyhow::Result<Self> {
-        let document = FileCheck::by(Identity::Key(signer.clone())).verify(header, None)?;
-        let population: Population =
-            serde_json::from_slice(document.bytes()).with_context(|| {
-                format!(
-                    "{} is not a population; make one with `sealpipe population`",
-                    header.display()
-                )
-            })?;
+        let (population, population_sha256) = Population::open(header, &signer)?;
         let dir = header.with_file_name("");
         let mut entries = Vec::new();
         entries
@@ -64,20 +59,17 @@ impl Ledger {
         })?;
         entries.sort_unstable_by_key(|entry| u128::from_be_bytes(entry.id));
         entries.dedup_by_key(|entry| entry.id);
-        Ok(Self {
-            population,
-            population_sha256: Digest(document.digest()),
-            dir,
-            signer,
-            entries,
-            unexpected: 0,
-        })
+        Ok(Self { population, population_sha256, dir, signer, entries, unexpected: 0 })
     }
 
     /// `at` is when the event was delivered, if that is known.
     pub fn observe(&mut self, event: Value<'_>, at: Option<Timestamp>) {
+        let version = event.get("schema_version");
+        let is_counted = !ABOUT_EVENTS.iter().any(|name| version.is_some_and(|own| own.is(name)))
+            && event.get_dotted("sealpipe.finding_id").is_some() == self.population.findings;
         let id = event
             .get_dotted(&self.population.id_field)
+            .filter(|_| is_counted)
             .filter(|id| matches!(id.kind(), Kind::String | Kind::Number));
         let id =
             id.map(|id| if id.kind() == Kind::String { id.decoded() } else { id.raw().into() });
@@ -125,7 +117,7 @@ impl Ledger {
             }
             Ok(())
         })?;
-        Ok(reconciliation.concluded())
+        Ok(reconciliation.concluded(&population))
     }
 
     fn position(&self, id: &[u8]) -> Option<usize> {

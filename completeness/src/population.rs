@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use sealpipe_evidence::Digest;
+use sealpipe_policy::{FileCheck, Identity, PublicKey};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -24,7 +25,7 @@ pub struct Population {
     schema_version: Version,
     /// The list's name, in the header's own folder.
     pub list: String,
-    /// Only this much of the list is covered, so it may grow after the header was made.
+    /// A list of probes may have grown past this, since a line is written before it is signed for.
     pub list_bytes: u64,
     pub list_sha256: Digest,
     pub count: u64,
@@ -32,6 +33,8 @@ pub struct Population {
     pub id_field: String,
     /// For members that have none of their own.
     pub deadline: Option<Timestamp>,
+    /// Only a detector's findings count, where otherwise only events do.
+    pub findings: bool,
     /// An event counts only if it is a probe that this population's signer signed.
     pub probes: bool,
 }
@@ -66,8 +69,18 @@ impl Population {
             count,
             id_field,
             deadline: None,
+            findings: false,
             probes: false,
         })
+    }
+
+    /// Reads a header whose signature holds.
+    pub fn open(header: &Path, signer: &PublicKey) -> anyhow::Result<(Self, Digest)> {
+        let document = FileCheck::by(Identity::Key(signer.clone())).verify(header, None)?;
+        let population = serde_json::from_slice(document.bytes()).with_context(|| {
+            format!("{} is not a population; make one with `sealpipe population`", header.display())
+        })?;
+        Ok((population, Digest(document.digest())))
     }
 
     /// `LIST.population.json`
@@ -86,7 +99,7 @@ impl Population {
             "the population's `list` is not a plain file name"
         );
         let path = dir.join(&self.list);
-        let found = read_list(&path, self.list_bytes, visit)?;
+        let found = read_list(&path, if self.probes { self.list_bytes } else { u64::MAX }, visit)?;
         ensure!(
             found == (self.list_bytes, self.list_sha256, self.count),
             "{} is not the list that was signed",

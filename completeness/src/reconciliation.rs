@@ -59,7 +59,7 @@ pub struct Reconciliation {
     pub population_sha256: Digest,
     pub expected: u64,
     pub delivered: u64,
-    /// Events that the population does not list.
+    /// Records that the population does not list, or that are not of the kind that it counts.
     pub unexpected: u64,
     pub counts: BTreeMap<Fate, u64>,
     pub ids: BTreeMap<Fate, Vec<String>>,
@@ -110,12 +110,16 @@ impl Reconciliation {
         }
     }
 
-    /// An empty population proves nothing, so it does not pass. Ids that are not yet due do not count.
-    pub(crate) fn concluded(self) -> Self {
+    /// An empty population proves nothing, so it does not pass. A probe is always under way, so one
+    /// that is not yet due does not count.
+    pub(crate) fn concluded(self, population: &Population) -> Self {
         let any = |fates: &[Fate]| fates.iter().any(|fate| self.counts[fate] > 0);
         let control_status = if any(&[Fate::Missing, Fate::Altered, Fate::Late]) {
             Status::Fail
-        } else if self.delivered == 0 || any(&[Fate::Undated]) {
+        } else if self.delivered == 0
+            || any(&[Fate::Undated])
+            || (any(&[Fate::Pending]) && !population.probes)
+        {
             Status::InsufficientData
         } else {
             Status::Pass

@@ -73,6 +73,13 @@ fn every_member_is_accounted_for() {
         ("late", due(50), vec![seen(Some(51))], Status::Fail, vec!["late a"]),
         ("overdue", due(99), vec![], Status::Fail, vec!["missing a"]),
         ("not yet due", due(100), vec![], Status::InsufficientData, vec!["pending a"]),
+        (
+            "one of two not yet due",
+            format!("a\n{}", due(100).replace(r#""a""#, r#""b""#)),
+            vec![seen(None)],
+            Status::InsufficientData,
+            vec!["pending b"],
+        ),
         ("no time", due(50), vec![seen(None)], Status::InsufficientData, vec!["undated a"]),
         (
             "excluded",
@@ -85,6 +92,21 @@ fn every_member_is_accounted_for() {
     ] {
         let got = settle(open(dir.path(), &key, &list, |_| {}).unwrap(), &events).unwrap();
         assert_eq!((got.0, got.1.iter().map(String::as_str).collect()), (status, named), "{case}");
+    }
+}
+
+#[test]
+fn a_record_about_an_event_does_not_stand_in_for_it() {
+    let (dir, key) = (tempfile::tempdir().unwrap(), PrivateKey::generate().unwrap());
+    let records = [
+        r#"{"meta.id":"event"}"#,
+        r#"{"meta.id":"finding","sealpipe":{"finding_id":"f"}}"#,
+        r#"{"meta.id":"alert","schema_version":"sealpipe.alert.v1"}"#,
+    ]
+    .map(|record| (record.to_owned(), None));
+    for (findings, missing) in [(false, "missing finding"), (true, "missing event")] {
+        let ledger = open(dir.path(), &key, "event\nfinding\nalert", |it| it.findings = findings);
+        assert_eq!(settle(ledger.unwrap(), &records).unwrap().1, [missing, "missing alert"]);
     }
 }
 
@@ -110,9 +132,8 @@ fn only_the_list_that_was_signed_is_believed() {
     );
     assert!(cause("a\nb\na\n", &|_| {}).contains("ids.txt:3: this id is listed twice"));
     assert!(cause("[\"a\"]", &|_| {}).contains("one id on each line"));
-    assert!(
-        open(dir.path(), &key, "a\n", |_| fs::write(&list, "a\nappended later\n").unwrap()).is_ok()
-    );
+    let appended = cause("a\n", &|_| fs::write(&list, "a\nappended later\n").unwrap());
+    assert!(appended.contains("not the list that was signed"));
     assert!(
         Ledger::open(
             &Population::header_path(&list),

@@ -64,6 +64,8 @@ struct ProbeSource {
 #[derive(Default, Serialize, Deserialize)]
 struct Saved {
     pending: Option<Pending>,
+    /// The list as it was last signed, so that an edit to it is never signed for.
+    signed: Option<Population>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -135,22 +137,33 @@ impl Prober {
         durable::create_dir(&self.context.state_dir)?;
         let saved = Saved::load(&RealDisk, &path)
             .with_context(|| format!("cannot read {}", path.display()))?;
-        let pending = saved.unwrap_or_default().pending.unwrap_or_else(|| {
-            let probe = Probe::new(format!("probe-{:032x}", fastrand::u128(..)), Timestamp::now());
-            Pending { offset: self.list_of(&probe).metadata().map_or(0, |list| list.len()), probe }
-        });
-        let save = |pending| {
-            Saved { pending }
+        let Saved { pending, signed } = saved.unwrap_or_default();
+        let pending = pending.map_or_else(|| self.next(signed.as_ref()), Ok)?;
+        let save = |pending, signed| {
+            Saved { pending, signed }
                 .save(&RealDisk, &path)
                 .with_context(|| format!("cannot write {}", path.display()))
         };
-        save(Some(pending.clone()))?;
-        self.enlist(&pending).context("cannot write the population")?;
+        save(Some(pending.clone()), signed)?;
+        let signed = self.enlist(&pending).context("cannot write the population")?;
         anyhow::ensure!(
             self.send(&pending.probe).await? == Outcome::Delivered,
             "a probe was not delivered"
         );
-        save(None)
+        save(None, Some(signed))
+    }
+
+    fn next(&self, signed: Option<&Population>) -> anyhow::Result<Pending> {
+        let probe = Probe::new(format!("probe-{:032x}", fastrand::u128(..)), Timestamp::now());
+        let list = self.list_of(&probe);
+        if let Some(signed) = signed.filter(|signed| list.ends_with(&signed.list)) {
+            anyhow::ensure!(
+                Population::of(&list, "").is_ok_and(|now| now.list_sha256 == signed.list_sha256),
+                "{} changed after it was signed\n  fix: restore it, or probes go on with tomorrow's list",
+                list.display()
+            );
+        }
+        Ok(Pending { offset: list.metadata().map_or(0, |list| list.len()), probe })
     }
 
     fn list_of(&self, probe: &Probe) -> PathBuf {
@@ -158,7 +171,7 @@ impl Prober {
         dir.join(format!("{}-{}.ndjson", self.context.name, probe.issued_at.strftime("%Y-%m-%d")))
     }
 
-    fn enlist(&self, Pending { probe, offset }: &Pending) -> anyhow::Result<()> {
+    fn enlist(&self, Pending { probe, offset }: &Pending) -> anyhow::Result<Population> {
         let deadline =
             Some(probe.issued_at + Duration::from_secs(self.options.max_delay_secs.into()));
         let line = serde_json::to_string(&Member {
@@ -179,7 +192,8 @@ impl Prober {
         let (header, text) =
             (Population::header_path(&path), serde_json::to_vec_pretty(&population)?);
         durable::replace(&default_bundle_path(&header), self.key.bundle_for(&text)?.as_bytes())?;
-        Ok(durable::replace(&header, &text)?)
+        durable::replace(&header, &text)?;
+        Ok(population)
     }
 
     async fn send(&self, probe: &Probe) -> anyhow::Result<Outcome> {

@@ -1,7 +1,7 @@
 //! The page's sections.
 
 use jiff::Timestamp;
-use sealpipe_archive::Report;
+use sealpipe_archive::{Head, Report};
 use sealpipe_completeness::{Fate, Reconciliation, Status};
 
 use crate::html::{Html, count};
@@ -19,6 +19,8 @@ const NAMED_IDS: usize = 20;
 
 pub struct Page<'a> {
     pub location: &'a str,
+    /// Nothing up to this head was read.
+    pub since: Option<&'a Head>,
     pub verification: &'a Report,
     pub tally: &'a Tally,
     pub coverage: &'a [Reconciliation],
@@ -56,6 +58,7 @@ impl Page<'_> {
         let integrity = match self.verification {
             report if !report.is_intact() => ("bad", "Damaged"),
             report if report.segments == 0 => ("open", "Empty"),
+            _ if self.since.is_some() => ("good", "Newest part intact"),
             _ => ("good", "Intact"),
         };
         let coverage = match self.coverage {
@@ -89,6 +92,22 @@ impl Page<'_> {
         html.element("p", "", format_args!("Segments that match their signed manifests: {segments}. Under Object Lock: {locked}."));
         if report.locked_segments < report.segments {
             html.element("p", "note", "A segment with no lock is tamper-evident, not immutable. A cut tail shows only against a head noted earlier.");
+        }
+        let unread = [
+            self.since
+                .map(|since| format!("Segments up to number {} were not read.", since.sequence)),
+            (report.expired_segments > 0).then(|| {
+                format!(
+                    "Segments that expired and were deleted: {}.",
+                    count(report.expired_segments)
+                )
+            }),
+            report.unfinished_segment.map(|number| {
+                format!("Segment {number} has no manifest yet, so its events are not counted.")
+            }),
+        ];
+        for sentence in unread.into_iter().flatten() {
+            html.element("p", "open", sentence);
         }
         if let Some(head) = &report.head {
             html.markup("<p>Head: ").element("code", "", head).markup("</p>");

@@ -8,7 +8,7 @@ mod firehose;
 mod http;
 mod network;
 
-pub use archive::{Authority, SigningKey, TRUSTING_SINKS, TrustingSink};
+pub use archive::{Authority, SigningKey, TRUSTING_SINKS, TrustingSink, has_unsealed};
 use sealpipe_core::metrics::Counter;
 use sealpipe_core::{Batch, Component, Outcome, Sink};
 use serde::Deserialize;

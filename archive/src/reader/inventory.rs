@@ -57,7 +57,8 @@ impl<'a> Inventory<'a> {
 
     /// An object that was not listed is asked for too: it may have been written meanwhile.
     pub fn read(&self, part: Part, sequence: u64) -> Result<Option<Stored>, Error> {
-        let version = self.slots[&sequence][part as usize].first_version.as_deref();
+        let slot = self.slots.get(&sequence);
+        let version = slot.and_then(|slot| slot[part as usize].first_version.as_deref());
         match self.store.read(&part.key(sequence), version, part.max_bytes()) {
             Ok(stored) => Ok(Some(Ok(stored))),
             Err(error) => match error.kind {

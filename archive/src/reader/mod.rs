@@ -69,6 +69,9 @@ impl Archive {
             last: first - 1,
         };
         walk.archive_id = walk.identify()?;
+        if let Some(since) = &self.since {
+            walk.check_start(since)?;
+        }
         let mut without_manifest = Vec::new();
         for sequence in inventory.sequences() {
             match walk.signed(sequence)? {
@@ -112,6 +115,18 @@ impl Walk<'_> {
         }
         let count = |id: &&String| votes.iter().filter(|vote| vote == id).count();
         Ok(votes.iter().rev().max_by_key(count).cloned())
+    }
+
+    /// Without this, an archive that was cut back or emptied would look like one with nothing new.
+    fn check_start(&mut self, since: &Head) -> Result<()> {
+        let fault = match self.signed(since.sequence)? {
+            Some(Ok(signed)) if Head::of(&signed.manifest, &signed.text) == *since => return Ok(()),
+            Some(Ok(_)) => (Forked, "it is not the manifest that `--since` names".into()),
+            Some(Err(rejection)) => rejection,
+            None => (CutTail, "`--since` names it, and it is gone".into()),
+        };
+        self.report.add(fault.0, Part::Manifest.key(since.sequence), fault.1);
+        Ok(())
     }
 
     /// `None` if there is no manifest.

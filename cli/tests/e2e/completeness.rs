@@ -153,6 +153,7 @@ fn the_report_shows_integrity_coverage_findings_and_modules_as_text() {
             "conversations.txt",
             "--key",
             "cosign.key",
+            "--findings",
             "--id-field",
             "conversation_id",
         ])

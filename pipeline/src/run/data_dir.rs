@@ -4,10 +4,13 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use sealpipe_buffer::may_have_backlog;
 use sealpipe_core::own_output::Place;
 use sealpipe_core::{KeyStore, RejectKeys, RejectSealer, durable};
+use sealpipe_sinks::has_unsealed;
 use tempfile::TempDir;
 
+use super::deployment::state_dir;
 use crate::audit::Audit;
 use crate::reload::Spec;
 use crate::replay::{AGE_KEY, DIGEST_KEY, OVERSIZED_DIR, RECORD_KEY};
@@ -50,6 +53,9 @@ impl DataDir {
         }
         let path = plan.config.data_dir();
         let lock = lock(path)?;
+        if !plan.is_replay {
+            warn_of_stranded_events(plan, path);
+        }
         Ok(Self {
             path: path.into(),
             audit: Audit::in_data_dir(path),
@@ -64,6 +70,21 @@ pub(crate) fn places<'a>(data_dir: &Path, specs: impl Iterator<Item = &'a Spec>)
     let entries = ENTRIES.map(|name| Place::Folder(data_dir.join(name)));
     let of_sinks = specs.filter_map(|spec| spec.place.clone());
     [Place::DataDir(data_dir.into())].into_iter().chain(entries).chain(of_sinks).collect()
+}
+
+/// A buffer or a spool belongs to its sink's name, so it stays behind when the sink is renamed.
+fn warn_of_stranded_events(plan: &Plan, data_dir: &Path) {
+    let folders = std::fs::read_dir(state_dir(data_dir, "")).into_iter().flatten().flatten();
+    for folder in folders.map(|entry| entry.path()) {
+        if !plan.topology.nodes.iter().any(|node| folder.ends_with(&node.name))
+            && (may_have_backlog(&folder) || has_unsealed(&folder))
+        {
+            tracing::warn!(
+                folder = %folder.display(),
+                "a sink that is no longer in the config left events here; stop sealpipe and give the folder the sink's new name"
+            );
+        }
+    }
 }
 
 /// The lock goes with the process, however that ends.

@@ -26,6 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const TRIES_IF_ONCE: u32 = 8;
 
 pub use self::key::SigningKey;
+pub use self::spool::has_unsealed;
 
 pub const TRUSTING_SINKS: &[Component<dyn TrustingSink>] = &[
     Component {

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use sealpipe_archive::{Contents, Unsealed};
 use sealpipe_core::disk::{Disk, DiskFile, RealDisk, parent};
+use sealpipe_core::durable;
 use serde::{Deserialize, Serialize};
 
 const EXTENSION: &str = "spool";
@@ -91,8 +92,12 @@ impl Spool {
         RealDisk.create_dir(dir)?;
         let mut recovered = Vec::new();
         for path in RealDisk.list(dir)? {
-            if path.extension().is_some_and(|extension| extension == EXTENSION) {
-                let read = std::fs::read(&path).map_err(Into::into).and_then(|bytes| parse(&bytes));
+            if is_spool(&path) {
+                let read = std::fs::read(&path).map_err(Into::into).and_then(|bytes| {
+                    let whole = parse(&bytes)?;
+                    keep_remainder(&path, &bytes)?;
+                    anyhow::Ok(whole)
+                });
                 let read = read.with_context(|| format!("cannot recover {}", path.display()))?;
                 let spool = Self { path, file: None, durable: 0 };
                 match read {
@@ -104,6 +109,29 @@ impl Spool {
         recovered.sort_by_key(|(_, _, unsealed)| unsealed.contents.written[0]);
         Ok(recovered)
     }
+}
+
+/// A torn last record was never acknowledged, but one that was damaged later looks the same.
+fn keep_remainder(path: &Path, mut bytes: &[u8]) -> io::Result<()> {
+    while let Some((_, rest)) = split_record(bytes) {
+        bytes = rest;
+    }
+    if bytes.iter().any(|&byte| byte != 0) {
+        let copy = path.with_extension("torn");
+        durable::replace(&copy, bytes)?;
+        let (bytes, kept_in) = (bytes.len(), copy.display());
+        tracing::warn!(bytes, %kept_in, "a spool ends in a broken record, as after a crash");
+    }
+    Ok(())
+}
+
+/// Whether a sink left acknowledged events in this folder that it has yet to seal.
+pub fn has_unsealed(state_dir: &Path) -> bool {
+    RealDisk.list(state_dir).unwrap_or_default().iter().any(|path| is_spool(path))
+}
+
+fn is_spool(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == EXTENSION)
 }
 
 /// The first record if it is whole, and what follows it.

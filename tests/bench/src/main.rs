@@ -2,6 +2,7 @@
 
 mod detectors;
 mod measure;
+mod reconcile;
 
 use std::path::PathBuf;
 
@@ -22,6 +23,8 @@ enum Benchmark {
     Turns,
     /// Peak memory with a million open conversations
     Conversations,
+    /// Peak memory of `reconcile` with ten million ids
+    Reconcile,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -31,6 +34,7 @@ fn main() -> anyhow::Result<()> {
         match benchmark {
             Benchmark::Turns => detectors::turns(&sealpipe)?,
             Benchmark::Conversations => detectors::conversations(&sealpipe)?,
+            Benchmark::Reconcile => reconcile::run(&sealpipe)?,
         }
     }
     Ok(())

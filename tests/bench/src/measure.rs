@@ -24,8 +24,13 @@ pub fn run_once(sealpipe: &Path, dir: &Path) -> anyhow::Result<Cost> {
         command
     };
     ensure!(command(&["validate"]).status()?.success(), "the config is refused");
+    cost_of(command(&["run", "--once"]))
+}
+
+/// The command must succeed.
+pub fn cost_of(mut command: Command) -> anyhow::Result<Cost> {
     let start = Instant::now();
-    let ended = command(&["run", "--once"]).stderr(Stdio::null()).spawn()?.wait4()?;
+    let ended = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.wait4()?;
     ensure!(ended.status.success(), "sealpipe failed");
     Ok(Cost {
         cpu: ended.rusage.utime + ended.rusage.stime,
