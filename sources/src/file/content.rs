@@ -6,7 +6,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
-use rustix::buffer::spare_capacity;
 
 use super::checkpoint::Position;
 use super::finder::Found;
@@ -118,14 +117,15 @@ enum Input {
 }
 
 impl Stream {
-    /// Appends about `wanted` bytes to a buffer that has room for them. From gzip, never more.
+    /// Appends at most `wanted` bytes.
     pub fn read(&mut self, buffer: &mut Vec<u8>, wanted: usize) -> io::Result<Step> {
         let before = buffer.len();
         let result = match &mut self.input {
             Input::Plain(Stored { file, position }) => {
-                let count = rustix::io::pread(&**file, spare_capacity(buffer), *position)?;
-                *position += count as u64;
-                Ok(count)
+                buffer.resize(before + wanted, 0);
+                let result = read_once(file, &mut buffer[before..], *position);
+                buffer.truncate(before + result.as_ref().unwrap_or(&0));
+                result.inspect(|count| *position += *count as u64)
             }
             Input::Gzip(decoder) => decoder.take(wanted as u64).read_to_end(buffer),
         };
@@ -148,6 +148,20 @@ impl Stream {
             Input::Gzip(decoder) => decoder.get_ref().position,
         }
     }
+}
+
+/// Leaves the page cache as it was, so that a backlog on disk pushes out no other program's files.
+fn read_once(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::io::{ReadWriteFlags, preadv2};
+        // RWF_DONTCACHE, which kernels before 6.14 and some file systems refuse.
+        const DONT_CACHE: ReadWriteFlags = ReadWriteFlags::from_bits_retain(0x80);
+        if let Ok(count) = preadv2(file, &mut [io::IoSliceMut::new(buffer)], offset, DONT_CACHE) {
+            return Ok(count);
+        }
+    }
+    file.read_at(buffer, offset)
 }
 
 /// Reads at a position of its own, so that one open file serves several readers.
