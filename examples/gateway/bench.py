@@ -77,7 +77,7 @@ def cpu_seconds(events: Path, count: int, bodies: list[bytes] | None) -> float:
             subprocess.run([SEALPIPE, "run", config, "--once"], check=True, capture_output=True)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         with Path(folder, "out.ndjson").open("rb") as written:
-            assert sum(1 for _ in written) == count
+            assert sum(1 for _ in written) == count, "every line must be a valid event"
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
