@@ -26,6 +26,8 @@ fn a_replaced_module_file_takes_over_and_disturbs_no_source_or_sink() {
     assert_eq!(site.reload(&running), "applied");
     site.feed(1..2);
     site.wait_for_lines("out.ndjson", 2);
+    // A boundary is recorded while its batch is written, and either may come first.
+    site.wait_until("the second boundary", || site.audit("sink.boundary").len() >= 2);
 
     let [swap] = &site.audit("module.swapped")[..] else { panic!("expected one swap") };
     assert_eq!(swap["previous"]["digest"], digest(unruly("1.0.0")));
