@@ -21,6 +21,16 @@ pub struct Keys {
     by_name: BTreeMap<Short, (Key, [u8; 32])>,
     canonical: canonical::Writer,
     message: Vec<u8>,
+    /// By a signature's text: its payload's text, what they claim, and whether that holds.
+    checked_ahead: BTreeMap<Vec<u8>, (Vec<u8>, Claim, bool)>,
+}
+
+/// That a listed key signed a message.
+struct Claim {
+    name: Short,
+    public_key: [u8; 32],
+    message: Vec<u8>,
+    signature: [u8; 64],
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -39,6 +49,12 @@ pub struct Signer {
     public_key_start: [u8; 8],
 }
 
+impl Claim {
+    fn check(&self) -> signatures::Ed25519Check<'_> {
+        (&self.public_key, &self.message, &self.signature)
+    }
+}
+
 impl Keys {
     pub fn configure(setup: &Setup) -> Result<Self, ConfigError> {
         let registry: Registry = input::required_policy(setup, OPTION)?;
@@ -53,6 +69,7 @@ impl Keys {
             by_name: crate::gather(registry.keys.into_iter().map(entry)),
             canonical: canonical::Writer::default(),
             message: Vec::new(),
+            checked_ahead: BTreeMap::new(),
         })
     }
 
@@ -70,32 +87,55 @@ impl Keys {
         self.canonical.compact(value, &mut self.message).ok().map(|()| input::sha256(&self.message))
     }
 
+    /// Checks a batch's `{payload, signature_b64}` records together, which costs less than one at a
+    /// time. It changes no result of [`Self::verify`].
+    pub fn check_ahead<'a>(&mut self, signed: impl Iterator<Item = Value<'a>>) {
+        let claims = signed.filter_map(Self::unwrap).filter_map(|(payload, signature)| {
+            Some((payload, signature, self.claim(payload, signature).ok()?))
+        });
+        let claims: Vec<_> = claims.collect();
+        let checks = claims.iter().map(|(_, _, claim)| claim.check());
+        let verdicts = signatures::verify_each_ed25519(&checks.collect::<Vec<_>>());
+        self.checked_ahead = crate::gather(claims.into_iter().zip(verdicts).map(
+            |((payload, signature, claim), holds)| {
+                (signature.raw().into(), (payload.raw().into(), claim, holds))
+            },
+        ));
+    }
+
     /// Checks the signature alone. What the key may sign is for the caller to check.
     pub fn verify(
         &mut self,
         payload: Value<'_>,
         signature: Value<'_>,
     ) -> Result<Signer, Unauthentic> {
+        let (claim, holds) = match self.checked_ahead.remove(signature.raw()) {
+            Some((checked, claim, holds)) if checked == payload.raw() => (claim, holds),
+            _ => {
+                let claim = self.claim(payload, signature)?;
+                let holds = signatures::verify_each_ed25519(&[claim.check()]) == [true];
+                (claim, holds)
+            }
+        };
+        self.message = claim.message;
+        let public_key_start = *claim.public_key.first_chunk().expect("a key has 32 bytes");
+        let signer = Signer { name: claim.name, public_key_start };
+        holds.then_some(signer).ok_or(Unauthentic::SignatureInvalid)
+    }
+
+    fn claim(&mut self, payload: Value<'_>, signature: Value<'_>) -> Result<Claim, Unauthentic> {
         let (producer, key) = text(payload, "producer_id")
             .zip(text(payload, "key_id"))
             .ok_or(Unauthentic::KeyUnavailable)?;
         let name = short_digest(&[&producer, &key]);
-        let (_, public_key) = self.by_name.get(&name).ok_or(Unauthentic::KeyUnavailable)?;
-        let signature = BASE64_STANDARD
-            .decode(signature.decoded())
-            .ok()
-            .and_then(|bytes| bytes.try_into().ok());
-        self.message.clear();
-        let holds = self.canonical.compact(payload, &mut self.message).is_ok()
-            && signature.is_some_and(|signature| {
-                signatures::verify_ed25519(public_key, &self.message, &signature)
-            });
-        let public_key_start = *public_key.first_chunk().expect("a key has 32 bytes");
-        if holds {
-            Ok(Signer { name, public_key_start })
-        } else {
-            Err(Unauthentic::SignatureInvalid)
-        }
+        let &(_, public_key) = self.by_name.get(&name).ok_or(Unauthentic::KeyUnavailable)?;
+        let signature = BASE64_STANDARD.decode(signature.decoded()).ok();
+        let mut message = Vec::with_capacity(payload.raw().len());
+        let signature = signature
+            .and_then(|bytes| bytes.try_into().ok())
+            .filter(|_| self.canonical.compact(payload, &mut message).is_ok())
+            .ok_or(Unauthentic::SignatureInvalid)?;
+        Ok(Claim { name, public_key, message, signature })
     }
 
     /// `None` if the registry no longer lists the key.

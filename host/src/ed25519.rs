@@ -35,12 +35,45 @@ struct Known {
     negated: Option<Multiples>,
 }
 
+/// A public key, a message and its signature, of any lengths.
+pub type Check<'a> = [&'a [u8]; 3];
+
+enum Progress {
+    Decided(bool),
+    /// The signature holds if this point encodes as its first half.
+    Commitment(EdwardsPoint),
+}
+
 impl Verifier {
-    pub fn verify(&mut self, public_key: &[u8; 32], message: &[u8], signature: &[u8; 64]) -> bool {
+    /// Each check has its own verdict. They share only the field inversion that encodes a point.
+    pub fn verify_each(&mut self, checks: &[Check<'_>]) -> Vec<bool> {
+        let (mut verdicts, mut points, mut places) = (vec![false; checks.len()], vec![], vec![]);
+        for (place, &[public_key, message, signature]) in checks.iter().enumerate() {
+            let (Ok(public_key), Ok(signature)) = (public_key.try_into(), signature.try_into())
+            else {
+                continue;
+            };
+            match self.begin(public_key, message, signature) {
+                Progress::Decided(verdict) => verdicts[place] = verdict,
+                Progress::Commitment(point) => {
+                    points.push(point);
+                    places.push(place);
+                }
+            }
+        }
+        for (place, encoded) in places.into_iter().zip(EdwardsPoint::compress_batch_alloc(&points))
+        {
+            let [_, _, signature] = checks[place];
+            verdicts[place] = signature.starts_with(encoded.as_bytes());
+        }
+        verdicts
+    }
+
+    fn begin(&mut self, public_key: &[u8; 32], message: &[u8], signature: &[u8; 64]) -> Progress {
         if !self.keys.contains_key(public_key) {
             let Some(key) = VerifyingKey::from_bytes(public_key).ok().filter(|key| !key.is_weak())
             else {
-                return false;
+                return Progress::Decided(false);
             };
             if self.keys.len() == MAX_KEYS {
                 *self = Self::default();
@@ -54,17 +87,23 @@ impl Verifier {
             self.tables += 1;
         }
         let Some(negated_key) = &known.negated else {
-            return known.key.verify_strict(message, &signature.into()).is_ok();
+            return Progress::Decided(known.key.verify_strict(message, &signature.into()).is_ok());
         };
 
         let [r, s] = signature.as_chunks::<32>().0 else { unreachable!("64 bytes are two halves") };
-        let Some(s) = Scalar::from_canonical_bytes(*s).into_option() else { return false };
+        let Some(s) = Scalar::from_canonical_bytes(*s).into_option() else {
+            return Progress::Decided(false);
+        };
         let hash =
             Sha512::new().chain_update(r).chain_update(public_key).chain_update(message).finalize();
         let k = Scalar::from_bytes_mod_order_wide(&hash.into());
         let commitment =
             negated_key.add_multiple(BASEPOINT.add_multiple(EdwardsPoint::identity(), &s), &k);
-        commitment.compress().as_bytes() == r && !commitment.is_small_order()
+        if commitment.is_small_order() {
+            Progress::Decided(false)
+        } else {
+            Progress::Commitment(commitment)
+        }
     }
 }
 
@@ -160,15 +199,15 @@ mod tests {
                 );
                 let mut flipped = signature;
                 flipped[n as usize / 8 % 64] ^= 1 << (n % 8);
-                for signature in [signature, flipped, plus_group_order(signature)] {
-                    let want = reference.verify_strict(&message, &signature.into()).is_ok();
-                    assert_eq!(
-                        verifier.verify(reference.as_bytes(), &message, &signature),
-                        want,
-                        "{n}"
-                    );
-                    verdicts[usize::from(want)] += 1;
-                }
+                let mut signatures = [signature, flipped, plus_group_order(signature), signature];
+                signatures.rotate_left(n as usize % 4);
+                let want = signatures
+                    .map(|signature| reference.verify_strict(&message, &signature.into()).is_ok());
+                let checks = signatures
+                    .each_ref()
+                    .map(|signature| [&reference.as_bytes()[..], &message, signature]);
+                assert_eq!(verifier.verify_each(&checks), want, "{n}");
+                want.into_iter().for_each(|want| verdicts[usize::from(want)] += 1);
             }
         }
         assert!(verdicts[0] > 500 && verdicts[1] > 500 && verifier.tables == 3, "{verdicts:?}");

@@ -16,32 +16,25 @@ pub struct Signatures(Verifier);
 
 impl wit::Host for Signatures {
     fn verify_ed25519(&mut self, checks: Vec<wit::Check>) -> wasmtime::Result<Vec<bool>> {
-        let verify = |check: &wit::Check| match (
-            check.public_key[..].try_into(),
-            check.signature[..].try_into(),
-        ) {
-            (Ok(public_key), Ok(signature)) => self.0.verify(public_key, &check.message, signature),
-            _ => false,
-        };
-        each(&checks, verify)
+        let checks = bounded(&checks)?.iter();
+        let checks = checks.map(|check| [&check.public_key[..], &check.message, &check.signature]);
+        Ok(self.0.verify_each(&checks.collect::<Vec<_>>()))
     }
 
     fn verify_p256(&mut self, checks: Vec<wit::Check>) -> wasmtime::Result<Vec<bool>> {
-        each(&checks, |check| {
+        let holds = |check: &wit::Check| {
             let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &check.public_key);
             key.verify(&check.message, &check.signature).is_ok()
-        })
+        };
+        Ok(bounded(&checks)?.iter().map(holds).collect())
     }
 }
 
-fn each(
-    checks: &[wit::Check],
-    verify: impl FnMut(&wit::Check) -> bool,
-) -> wasmtime::Result<Vec<bool>> {
+fn bounded(checks: &[wit::Check]) -> wasmtime::Result<&[wit::Check]> {
     if checks.len() > MAX_CHECKS {
         return Err(Fault::Misuse("asked for too many signature checks at once").into());
     }
-    Ok(checks.iter().map(verify).collect())
+    Ok(checks)
 }
 
 pub fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {

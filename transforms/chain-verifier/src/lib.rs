@@ -96,6 +96,11 @@ impl Detector for ChainVerifier {
     const COUNT: &str = "chain_results";
 
     fn prepare(&mut self, batch: Documents<'_>) {
+        self.keys.check_ahead(batch.roots().filter_map(|event| match event.get("event_type")? {
+            kind if kind.is(TURN_EVENT) => event.get("envelope"),
+            kind if kind.is(MANIFEST_EVENT) => event.get("signed"),
+            _ => None,
+        }));
         self.stores.forget();
         if !self.stores.is_empty() {
             let needs = batch.roots().filter_map(|event| self.needs(event)).flatten();
