@@ -21,6 +21,9 @@ use tokio::runtime::{Builder, Runtime};
 use crate::{Error, ErrorKind};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a request that gets no answer, as on a pooled connection that the service has just closed.
+/// Every request may be repeated: a write is conditional, and a delete names its version.
+const ATTEMPTS: u32 = 3;
 /// An upload has the timeout, and a second for each of these.
 const SLOWEST_UPLOAD_BYTES: u64 = 128 << 10;
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
@@ -114,7 +117,14 @@ impl Client {
         let exchange = async move {
             let (endpoint, signer) = &*service;
             let headers = signer.sign(method.clone(), &url, headers, &body).await?;
-            endpoint.stream(method, url, headers, body).await
+            let send =
+                || endpoint.stream(method.clone(), url.clone(), headers.clone(), body.clone());
+            for _ in 1..ATTEMPTS {
+                if let Ok(response) = send().await {
+                    return Ok(response);
+                }
+            }
+            send().await
         };
         let mut response =
             wait(timeout, exchange).map_err(|error| ErrorKind::Outage.because(error))??;
