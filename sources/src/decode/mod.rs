@@ -104,20 +104,9 @@ impl Decoder {
     ) -> Outputs {
         let mut batch = Decoded::new(self, origin, text.len());
         for span in method.split(text) {
-            let (offset, line) = (offset + span.start as u64, &text[span]);
-            let line = line.strip_suffix(b"\r").unwrap_or(line);
-            let line = line.strip_prefix(BOM).unwrap_or(line);
-            if !line.trim_ascii().is_empty()
-                && let Err((reason, message)) = batch.push(offset, line)
-            {
-                let (origin, original) = (origin.clone(), Original::Bytes(line.to_vec()));
-                batch.rejects.push(Reject {
-                    reason: reason.into(),
-                    message,
-                    origin,
-                    offset,
-                    original,
-                });
+            let (offset, line) = (offset + span.start as u64, unadorned(&text[span]));
+            if !line.trim_ascii().is_empty() {
+                batch.add(offset, line);
             }
         }
         Outputs { events: Arc::new(batch.events), rejects: batch.rejects, ..Outputs::default() }
@@ -148,9 +137,15 @@ impl Decode for Decoder {
     }
 }
 
+fn unadorned(line: &[u8]) -> &[u8] {
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    line.strip_prefix(BOM).unwrap_or(line)
+}
+
 /// A batch in the making.
 struct Decoded<'a> {
     decoder: &'a Decoder,
+    origin: &'a Arc<Origin>,
     indexer: Indexer,
     stamps: Stamps<'a>,
     events: Events,
@@ -158,9 +153,10 @@ struct Decoded<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    fn new(decoder: &'a Decoder, origin: &Arc<Origin>, bytes: usize) -> Self {
+    fn new(decoder: &'a Decoder, origin: &'a Arc<Origin>, bytes: usize) -> Self {
         Self {
             decoder,
+            origin,
             indexer: Indexer::new(decoder.max_depth),
             stamps: Stamps::new(decoder, origin),
             events: Events::with_capacity(
@@ -169,6 +165,14 @@ impl<'a> Decoded<'a> {
                 bytes / BYTES_PER_NODE,
             ),
             rejects: Vec::new(),
+        }
+    }
+
+    /// The line becomes one event or one reject.
+    fn add(&mut self, offset: u64, line: &[u8]) {
+        if let Err((reason, message)) = self.push(offset, line) {
+            let (origin, original) = (self.origin.clone(), Original::Bytes(line.into()));
+            self.rejects.push(Reject { reason: reason.into(), message, origin, offset, original });
         }
     }
 

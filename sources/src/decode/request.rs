@@ -10,7 +10,7 @@ use memchr::{memchr, memchr2};
 use sealpipe_core::{BuildContext, Decode, Events, OptionError, Origin, Original, Outputs, Reject};
 use sealpipe_json::{Editor, Indexer, Kind, MAX_DOCUMENT_BYTES, Value, write_string};
 
-use super::{BOM, Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Method, Stamps};
+use super::{Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Method, Stamps, unadorned};
 
 const UNVERIFIED: &str = "unverified:";
 
@@ -59,17 +59,8 @@ impl RequestDecoder {
             }
             let is_done =
                 stamp.as_ref().and_then(|stamp| stamp.overwrite(&mut batch, offset, line));
-            if is_done.is_none()
-                && let Err((reason, message)) = batch.push(offset, line)
-            {
-                let (origin, original) = (origin.clone(), Original::Bytes(line.into()));
-                batch.rejects.push(Reject {
-                    reason: reason.into(),
-                    message,
-                    origin,
-                    offset,
-                    original,
-                });
+            if is_done.is_none() {
+                batch.add(offset, line);
             }
         }
         let events = match self.principal_key.as_deref().filter(|_| principal.is_none()) {
@@ -158,11 +149,6 @@ impl Decode for RequestDecoder {
             Outputs { rejects: vec![reject], ..Outputs::default() }
         })
     }
-}
-
-fn unadorned(line: &[u8]) -> &[u8] {
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    line.strip_prefix(BOM).unwrap_or(line)
 }
 
 fn mark_claims(events: Events, key: &str, indexer: &mut Indexer) -> Events {
