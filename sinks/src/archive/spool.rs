@@ -94,8 +94,9 @@ impl Spool {
         for path in RealDisk.list(dir)? {
             if is_spool(&path) {
                 let read = std::fs::read(&path).map_err(Into::into).and_then(|bytes| {
-                    let whole = parse(&bytes)?;
-                    keep_remainder(&path, &bytes)?;
+                    let mut remainder = &bytes[..];
+                    let whole = parse(&mut remainder)?;
+                    keep_remainder(&path, remainder)?;
                     anyhow::Ok(whole)
                 });
                 let read = read.with_context(|| format!("cannot recover {}", path.display()))?;
@@ -112,10 +113,7 @@ impl Spool {
 }
 
 /// A torn last record was never acknowledged, but one that was damaged later looks the same.
-fn keep_remainder(path: &Path, mut bytes: &[u8]) -> io::Result<()> {
-    while let Some((_, rest)) = split_record(bytes) {
-        bytes = rest;
-    }
+fn keep_remainder(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if bytes.iter().any(|&byte| byte != 0) {
         let copy = path.with_extension("torn");
         durable::replace(&copy, bytes)?;
@@ -143,12 +141,13 @@ fn split_record(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
         .then_some((record, rest))
 }
 
-fn parse(mut bytes: &[u8]) -> anyhow::Result<Option<(Kept, Unsealed)>> {
+/// Moves `bytes` past its whole records.
+fn parse(bytes: &mut &[u8]) -> anyhow::Result<Option<(Kept, Unsealed)>> {
     let (mut compressed, mut last) = (Vec::new(), None);
     while let Some((record, rest)) = split_record(bytes) {
         let end = memchr::memchr(b'\n', record).context("a record has no description")?;
         compressed.extend_from_slice(&record[end + 1..]);
-        (bytes, last) = (rest, Some(&record[..end]));
+        (*bytes, last) = (rest, Some(&record[..end]));
     }
     // A crash can spoil only the last record, so a whole one further on shows other damage.
     let mut descriptions = memchr::memmem::find_iter(bytes, br#"{"version":"#);
@@ -179,7 +178,7 @@ fn a_spool_cut_anywhere_keeps_its_whole_records_and_other_damage_is_refused() {
     for cut in 0..=bytes.len() {
         let whole = ends.iter().filter(|&&end| end <= cut).count();
         for zeros in [0, 64] {
-            let got = parse(&[&bytes[..cut], &vec![0; zeros]].concat()).unwrap();
+            let got = parse(&mut &[&bytes[..cut], &vec![0; zeros]].concat()[..]).unwrap();
             let got = got.map(|(_, unsealed)| (unsealed.contents.events, unsealed.compressed));
             assert_eq!(got, (whole > 0).then(|| (whole as u64, b"ab\n".repeat(whole))), "{cut}");
         }
@@ -187,6 +186,6 @@ fn a_spool_cut_anywhere_keeps_its_whole_records_and_other_damage_is_refused() {
     for place in 0..ends[1] {
         let mut damaged = bytes.clone();
         damaged[place] ^= 0x40;
-        assert!(parse(&damaged).is_err(), "{place}");
+        assert!(parse(&mut &damaged[..]).is_err(), "{place}");
     }
 }
