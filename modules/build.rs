@@ -1,4 +1,4 @@
-//! Embeds each `NAME.wasm` of this folder.
+//! Embeds each `NAME.wasm` of this folder, and the `NAME.schema.json` beside it.
 
 use std::path::Path;
 use std::{env, fs, io};
@@ -9,7 +9,10 @@ fn main() -> io::Result<()> {
     for entry in fs::read_dir(env::current_dir()?)? {
         let path = entry?.path();
         if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".wasm")) {
-            entries.push(format!("({name:?}, include_bytes!({path:?})),"));
+            let schema = path.with_extension("schema.json");
+            let schema = schema.exists().then(|| format!("Some(include_str!({schema:?}))"));
+            let schema = schema.as_deref().unwrap_or("None");
+            entries.push(format!("({name:?}, include_bytes!({path:?}), {schema}),"));
         }
     }
     entries.sort();

@@ -13,8 +13,9 @@ mod tests;
 
 pub use record::Cipher;
 pub use relay::may_have_backlog;
+use schemars::JsonSchema;
 use sealpipe_core::{ByteSize, KeyStore, OptionError, Sink};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 pub use spool::{Item, Spool};
 
 /// Bytes that a disk buffer holds, and the most that it may.
@@ -27,18 +28,22 @@ const DEFAULT_QUEUE: ByteSize = ByteSize(8 << 20);
 const SMALLEST_ON_DISK: ByteSize = ByteSize(1 << 20);
 
 /// A sink's `buffer` table.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BufferConfig {
+    /// Whether they wait in memory or on disk.
     #[serde(rename = "type")]
     medium: Medium,
+    /// Required on disk, where it is at least 1 MiB. One batch that is larger passes alone.
+    /// Default: `"8 MiB"` in memory.
     max_size: Option<ByteSize>,
-    /// A signed transport profile, which gives the size in place of `max_size`.
+    /// On disk, in place of `max_size`: a [signed transport profile](buffers.md#a-signed-capacity).
     profile: Option<String>,
+    /// The only choice: input pauses.
     when_full: WhenFull,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Medium {
     #[default]
@@ -46,11 +51,12 @@ enum Medium {
     Disk,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum WhenFull {
     #[default]
     Block,
+    #[schemars(skip)]
     DropNewest,
 }
 

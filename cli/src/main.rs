@@ -11,6 +11,7 @@ mod reconcile;
 mod replay;
 mod report;
 mod run;
+mod schema;
 mod schema_report;
 mod signing;
 mod test;
@@ -35,6 +36,7 @@ enum Command {
     Validate(validate::Validate),
     Apply(apply::Apply),
     Test(test::Test),
+    Schema(schema::Schema),
     SchemaReport(schema_report::SchemaReport),
     Replay(replay::Replay),
     Population(reconcile::SignPopulation),
@@ -62,6 +64,7 @@ fn main() -> ExitCode {
         Command::Validate(command) => command.run(),
         Command::Apply(command) => command.run(),
         Command::Test(command) => command.run(),
+        Command::Schema(command) => command.run(),
         Command::SchemaReport(command) => command.run(),
         Command::Replay(command) => command.run(),
         Command::Population(command) => command.run(),

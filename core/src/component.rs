@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
@@ -123,16 +124,32 @@ pub type Factory<T> = fn(serde_json::Value, &BuildContext<'_>) -> Result<Box<T>,
 pub struct Component<T: ?Sized> {
     pub name: &'static str,
     pub build: Factory<T>,
+    /// Of its options, for editors and the manual. With none, an editor accepts any option.
+    pub schema: Option<fn(&mut SchemaGenerator) -> Schema>,
+}
+
+impl<T: ?Sized> Component<T> {
+    pub const fn described_by<C: JsonSchema>(self) -> Self {
+        Self { schema: Some(SchemaGenerator::subschema_for::<C>), ..self }
+    }
 }
 
 impl Component<dyn Source> {
     pub const fn source<C: SourceConfig>(name: &'static str) -> Self {
-        Self { name, build: |options, context| parse_options::<C>(options)?.build(context) }
+        Self {
+            name,
+            build: |options, context| parse_options::<C>(options)?.build(context),
+            schema: None,
+        }
     }
 }
 
 impl Component<dyn Sink> {
     pub const fn sink<C: SinkConfig>(name: &'static str) -> Self {
-        Self { name, build: |options, context| parse_options::<C>(options)?.build(context) }
+        Self {
+            name,
+            build: |options, context| parse_options::<C>(options)?.build(context),
+            schema: None,
+        }
     }
 }

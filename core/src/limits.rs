@@ -1,24 +1,26 @@
 //! The `[limits]` table, and sizes as a config writes them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::OptionError;
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// The largest event that a source accepts.
+    /// A longer event is rejected. At most 64 MiB.
     pub max_event_bytes: ByteSize,
-    /// How deeply arrays and objects may nest.
+    /// An event whose arrays and objects nest deeper is rejected. At most 1024.
     pub max_depth: usize,
-    /// The memory of one instance of a module.
+    /// For each instance of a module.
     pub module_memory: ByteSize,
-    /// The time that a module has for one batch.
+    /// For each call of a module.
     pub module_timeout_secs: f64,
-    /// How many events in a row a module may fail on before input pauses. A timeout counts as eight.
+    /// Events that a module may fail on in a row before input pauses. A timeout counts as eight.
     pub module_failures_in_a_row: u32,
 }
 
@@ -97,5 +99,27 @@ impl<'de> Deserialize<'de> for ByteSize {
         size.map(Self).ok_or_else(|| {
             de::Error::custom("not a size, expected a number of bytes or a string like \"8 MiB\"")
         })
+    }
+}
+
+/// Exactly, in the largest unit that allows it.
+impl Serialize for ByteSize {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+        match units.iter().find(|(_, bits)| self.0 > 0 && self.0.trailing_zeros() >= *bits) {
+            Some((unit, bits)) => format!("{} {unit}", self.0 >> bits).serialize(serializer),
+            None => self.0.serialize(serializer),
+        }
+    }
+}
+
+impl JsonSchema for ByteSize {
+    fn schema_name() -> Cow<'static, str> {
+        "ByteSize".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let pattern = r"^[0-9.]+\s*[A-Za-z]*$";
+        json_schema!({"title": "size", "type": ["integer", "string"], "minimum": 0, "pattern": pattern})
     }
 }

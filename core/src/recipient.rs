@@ -7,10 +7,12 @@
 use std::sync::Arc;
 
 use age::secrecy::ExposeSecret;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 /// An X25519 key (`age1…`) or a post-quantum one (`age1pq1…`).
-#[derive(Clone)]
+#[derive(Clone, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Recipient(Arc<dyn age::Recipient + Send + Sync>);
 
 impl Recipient {

@@ -10,7 +10,7 @@ mod outcome;
 mod runtime;
 mod transform;
 
-pub use capabilities::fetch::GrantedStore;
+pub use capabilities::fetch::{GrantedStore, StoreTable};
 pub use capabilities::receipts::ReceiptKey;
 pub use grants::{GrantedFile, GrantedKey, Grants};
 pub use runtime::Runtime;

@@ -4,18 +4,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use reqwest::{Certificate, ClientBuilder, Identity};
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use serde::Deserialize;
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+/// How the server is verified, and how sealpipe identifies itself to it.
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
-    /// Authorities to trust beside the system's.
+    /// PEM certificates to trust beside the system's.
     ca_file: Option<PathBuf>,
-    /// The client's certificate and its chain. It may hold the key too.
+    /// A client certificate and its chain, in PEM. It may hold the key too.
     crt_file: Option<PathBuf>,
+    /// The client certificate's key, in PEM with no password.
     key_file: Option<PathBuf>,
+    /// `false` trusts anyone. Default: `true`.
     verify_certificate: Option<bool>,
+    /// `false` needs `tls.ca_file`, which is then the only authority. Default: `true`.
     verify_hostname: Option<bool>,
 }
 

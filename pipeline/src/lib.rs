@@ -19,7 +19,7 @@ mod trial;
 mod unit_tests;
 
 pub use audit::{Stretch, trace};
-pub use config::{Config, ConfigError, Document};
+pub use config::{Config, ConfigError, Document, config_schema, options_by_section};
 pub use plan::{Keys, Plan, Services};
 pub use reload::{ConfigFile, Reloads};
 pub use run::{DataDirInUse, Pipeline, RELOAD_LOG};

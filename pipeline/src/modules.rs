@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use schemars::JsonSchema;
 use sealpipe_core::{HmacKey, KeyStore, OptionError, parse_options};
 use sealpipe_host::{GrantedFile, GrantedKey, GrantedStore, Grants, ReceiptKey};
 use sealpipe_policy::{
@@ -23,7 +24,7 @@ use crate::audit::{FileFacts, ModuleFacts};
 use crate::config::{Table, unknown};
 use crate::reload::Attempt;
 
-const FROM_FILE: &str = "wasm";
+pub(crate) const FROM_FILE: &str = "wasm";
 /// Under `data_dir`, so that it outlives a container.
 const REGISTRY_CACHE: &str = "registry-cache";
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -38,13 +39,15 @@ pub struct Loader<'a> {
     pub attempt: &'a Attempt,
 }
 
-#[derive(Default, Deserialize)]
+/// An HMAC key that the module may use and cannot read. Default: made under `data_dir/keys`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct KeySettings {
-    /// The key itself, usually as `"${VAR}"`.
+pub(crate) struct KeySettings {
+    /// The key itself, of at least 32 bytes, usually as `"${VAR}"`.
     value: Option<String>,
+    /// A file that holds the key, in place of `value`.
     file: Option<PathBuf>,
-    /// Goes beside digests. If unset, it is a fingerprint of the key.
+    /// Written beside digests, so that keys can rotate. Default: a fingerprint of the key.
     version: Option<String>,
 }
 

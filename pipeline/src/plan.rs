@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use sealpipe_buffer::BufferConfig;
 use sealpipe_core::metrics::Metrics;
 use sealpipe_core::own_output::OwnOutput;
@@ -80,9 +81,10 @@ pub(crate) enum Part {
     Sink { sink: Box<dyn Sink>, queue_bytes: usize },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Acknowledgements {
+pub(crate) struct Acknowledgements {
+    /// Accepted if `true`. They are always on.
     enabled: bool,
 }
 

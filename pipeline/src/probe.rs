@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use sealpipe_completeness::probe::Probe;
 use sealpipe_completeness::{Member, Population};
 use sealpipe_core::disk::{RealDisk, StateFile, on_own_thread};
@@ -31,14 +32,18 @@ use crate::modules::Loader;
 pub const SOURCE_TYPE: &str = "probe";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-#[derive(Deserialize)]
+/// Sends signed probes, by which a reconciliation shows that the whole path delivers.
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Options {
+pub(crate) struct Options {
+    /// The pause after a probe is delivered. `--once` sends one.
     interval_secs: u32,
-    /// A probe that takes longer to be delivered is late.
+    /// A probe's deadline.
     max_delay_secs: u32,
-    /// Where the populations go. By default, the source's own folder under `data_dir`.
+    /// The folder for the populations. Copy them to where the pipeline cannot write. Default:
+    /// `data_dir/components/NAME`.
     populations: Option<PathBuf>,
+    /// A cosign key, as for an archive. Default: `data_dir/keys/archive.key`.
     signing_key: Option<String>,
     /// Added to each probe, for validators that require them.
     fields: Map<String, Value>,

@@ -14,6 +14,7 @@ use http::{Method, Request, Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use sealpipe_core::metrics::{self, Metrics, Series};
 use serde::Deserialize;
@@ -29,13 +30,16 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const PREFIX: &str = "sealpipe_";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Api {
+    /// `false` is the same as having no table.
     pub enabled: bool,
+    /// Any address but loopback needs `token` or `allow_unauthenticated`.
     address: SocketAddr,
-    /// Requests must bring it as a bearer token.
+    /// Every request must bring `Authorization: Bearer TOKEN`.
     token: Option<String>,
+    /// Serves anyone. The pages hold names, codes and counts, and no event text.
     allow_unauthenticated: bool,
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::manifest::{NAME_RULE, is_plain_name};
@@ -14,10 +15,12 @@ use crate::signer::{Scope, Signer};
 use crate::trust::Quorum;
 use crate::{Digest, Identity, PublicKey, Purpose, Refusal, Role, Trust, TrustedRoot};
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrustConfig {
+    /// Who may sign modules.
     modules: PurposeConfig,
+    /// Who may sign the documents that modules and sinks read.
     policies: PurposeConfig,
     /// A Sigstore `trusted_root.json`, in place of the public instance's.
     trusted_root: Option<PathBuf>,
@@ -27,38 +30,51 @@ pub struct TrustConfig {
     revoked_digests: Vec<Digest>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct PurposeConfig {
     /// Public key files that are trusted with no limit.
     keys: Vec<PathBuf>,
+    /// Each has a `key`, or an `identity` and an `issuer`.
     signers: Vec<SignerConfig>,
-    /// How many different signers must have signed.
+    /// How many different signers must have signed. Default: `1`.
     threshold: Option<usize>,
-    /// Whether a signature by key needs a transparency log entry.
+    /// Refuse a signature that has no transparency log entry.
     require_log: bool,
-    /// By module name.
+    /// Under `[trust.modules]` only: rules by a module's name.
     rules: BTreeMap<String, ModuleRule>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct SignerConfig {
+    /// A public key file.
     key: Option<PathBuf>,
+    /// The exact subject of a keyless signature's certificate.
     identity: Option<String>,
+    /// The exact OIDC issuer of that certificate.
     issuer: Option<String>,
+    /// The names that its modules may claim; `*` and `?` are wildcards. Default: any.
     names: Option<Vec<String>>,
+    /// The roles that its modules may claim, of `redacts`, `verifies` and `transforms`. Default:
+    /// any.
     roles: Option<Vec<Role>>,
+    /// The host capabilities that its modules may ask for. Default: any.
     capabilities: Option<Vec<String>>,
+    /// The names of the HMAC keys that its modules may use. Default: any.
     hmac_keys: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ModuleRule {
-    /// The only digests that may run under this name.
+    /// The only digests that may run, as `sha256sum` prints them. A signature is still needed. It
+    /// covers built-in modules.
     pub pins: Option<Vec<Digest>>,
+    /// The lowest version that may run. It covers built-in modules.
+    #[schemars(with = "Option<String>")]
     pub min_version: Option<semver::Version>,
+    /// A higher threshold for this module. It does not cover built-in modules.
     pub threshold: Option<usize>,
 }
 

@@ -1,5 +1,6 @@
 //! What a module says about itself. It is inside the module, so the signature covers it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wasmparser::{Parser, Payload};
 
@@ -35,7 +36,7 @@ pub struct Manifest {
     pub policies: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Redacts,

@@ -1,10 +1,12 @@
 //! Acknowledges events and discards them.
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use sealpipe_core::{BuildContext, Context, OptionError, Sink, SinkConfig, metrics, queue};
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+/// Discards events on purpose.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Blackhole {}
 

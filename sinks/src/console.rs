@@ -9,23 +9,26 @@ use std::os::fd::AsFd;
 
 use anyhow::Context as _;
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use sealpipe_core::disk::{gather, on_own_thread};
 use sealpipe_core::own_output::Place;
 use sealpipe_core::{Batch, BuildContext, Context, OptionError, Sink, SinkConfig, metrics, queue};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Encoding;
 
-#[derive(Deserialize)]
+/// Writes events to standard output or standard error, one a line.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Console {
+    /// The stream to write to. sealpipe's own log goes to stderr too.
     #[serde(default)]
     target: Target,
     #[serde(default, rename = "encoding")]
     _encoding: Encoding,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     #[default]

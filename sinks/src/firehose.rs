@@ -6,6 +6,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, header};
+use schemars::JsonSchema;
 use sealpipe_core::{BuildContext, OptionError, Sink, SinkConfig};
 use serde::Deserialize;
 
@@ -50,11 +51,16 @@ const ERRORS: [(&str, FailureKind); 19] = [
     ("SerializationException", FailureKind::Unavailable),
 ];
 
-#[derive(Deserialize)]
+/// Sends events to an Amazon Data Firehose stream.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FirehoseConfig {
+    /// The stream's name, not its ARN.
     stream_name: String,
+    /// The AWS region. Default: `AWS_REGION`, `AWS_DEFAULT_REGION`.
     region: Option<String>,
+    /// The service's URL. Default: `AWS_ENDPOINT_URL_FIREHOSE`, `AWS_ENDPOINT_URL`, or the
+    /// region's.
     endpoint: Option<String>,
     #[serde(default)]
     auth: AwsAuth,
@@ -63,12 +69,16 @@ pub struct FirehoseConfig {
     compression: Compression,
     #[serde(default)]
     tls: TlsOptions,
+    /// Needed for `http://` to anything but loopback.
     #[serde(default)]
     allow_plain_http: bool,
+    /// A call holds up to 500 events and 4,000,000 bytes, with records in base64. Both are also the
+    /// most.
     #[serde(default)]
     batch: BatchOptions,
     #[serde(default)]
     request: RequestOptions,
+    /// Accepted if `true`. Failed records are always sent again.
     request_retry_partial: Option<bool>,
     #[serde(default, rename = "encoding")]
     _encoding: Encoding,

@@ -9,26 +9,29 @@ mod http;
 mod network;
 
 pub use archive::{Authority, SigningKey, TRUSTING_SINKS, TrustingSink, has_unsealed};
+use schemars::JsonSchema;
 use sealpipe_core::metrics::Counter;
 use sealpipe_core::{Batch, Component, Outcome, Sink};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub const SINKS: &[Component<dyn Sink>] = &[
-    Component::sink::<firehose::FirehoseConfig>("aws_kinesis_firehose"),
-    Component::sink::<blackhole::Blackhole>("blackhole"),
-    Component::sink::<console::Console>("console"),
-    Component::sink::<file::FileConfig>("file"),
-    Component::sink::<http::HttpConfig>("http"),
+    Component::sink::<firehose::FirehoseConfig>("aws_kinesis_firehose")
+        .described_by::<firehose::FirehoseConfig>(),
+    Component::sink::<blackhole::Blackhole>("blackhole").described_by::<blackhole::Blackhole>(),
+    Component::sink::<console::Console>("console").described_by::<console::Console>(),
+    Component::sink::<file::FileConfig>("file").described_by::<file::FileConfig>(),
+    Component::sink::<http::HttpConfig>("http").described_by::<http::HttpConfig>(),
 ];
 
 /// Vector's `encoding` table. Events are JSON already, so there is nothing to choose.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Encoding {
+    /// The only codec.
     codec: Codec,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Codec {
     #[default]

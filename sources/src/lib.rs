@@ -12,7 +12,8 @@ use sealpipe_core::{Component, Source};
 use crate::one_or_more::OneOrMore;
 
 pub const SOURCES: &[Component<dyn Source>] = &[
-    Component::source::<file::FileConfig>("file"),
-    Component::source::<http_server::HttpServerConfig>("http_server"),
-    Component::source::<stdin::StdinConfig>("stdin"),
+    Component::source::<file::FileConfig>("file").described_by::<file::FileConfig>(),
+    Component::source::<http_server::HttpServerConfig>("http_server")
+        .described_by::<http_server::HttpServerConfig>(),
+    Component::source::<stdin::StdinConfig>("stdin").described_by::<stdin::StdinConfig>(),
 ];

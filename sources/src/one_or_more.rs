@@ -1,8 +1,10 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 /// An option that is a string or a list of them. Its error quotes no value, which may be a token.
-#[derive(Default)]
+#[derive(Default, JsonSchema)]
+#[schemars(with = "Value", description = "", extend("type" = ["string", "array"], "items" = {"type": "string"}))]
 pub struct OneOrMore(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for OneOrMore {

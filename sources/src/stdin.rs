@@ -11,6 +11,7 @@ use anyhow::{Context as _, ensure};
 use futures_util::future::BoxFuture;
 use rustix::buffer::spare_capacity;
 use rustix::io::retry_on_intr;
+use schemars::JsonSchema;
 use sealpipe_core::metrics::{self, Metrics};
 use sealpipe_core::{
     BuildContext, ByteSize, Context, Decode, OptionError, Origin, Outlet, Source, SourceConfig,
@@ -25,14 +26,20 @@ use crate::decode::{DecodeOptions, Decoder, Decoding, Framer, Framing, InFlight,
 /// Time for a read that has returned to hand its events over.
 const STOP_GRACE: std::time::Duration = std::time::Duration::from_millis(50);
 
-#[derive(Default, Deserialize)]
+/// Reads events from standard input.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StdinConfig {
     decoding: Decoding,
     framing: Framing,
+    /// A longer event is rejected. Vector's `max_length` is the same. Default:
+    /// `limits.max_event_bytes`.
+    #[schemars(extend("aliases" = ["max_length"]))]
     #[serde(alias = "max_length")]
     max_line_bytes: Option<ByteSize>,
+    /// A field to hold the source's name. It overrides the event's own.
     source_key: Option<String>,
+    /// A field to hold the event's byte offset. It overrides the event's own.
     offset_key: Option<String>,
 }
 

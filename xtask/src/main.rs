@@ -18,6 +18,11 @@ enum Task {
         /// Only these modules
         names: Vec<String>,
     },
+    /// Rewrite the modules' schemas and the manual's option tables from the config types
+    Reference {
+        /// Only these modules' schemas, and the tables
+        names: Vec<String>,
+    },
     /// Time a release build of the whole pipeline
     Bench {
         /// Only these benchmarks
@@ -34,6 +39,7 @@ enum Task {
 fn main() -> anyhow::Result<ExitCode> {
     let passed = match Task::parse() {
         Task::Modules { check, names } => modules::rebuild(&names, check)?,
+        Task::Reference { names } => rewrite_reference(names)?,
         Task::Bench { names } => {
             let sealpipe =
                 [OsString::from("--sealpipe"), target_dir().join("release/sealpipe").into()];
@@ -51,7 +57,25 @@ fn main() -> anyhow::Result<ExitCode> {
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Runs the tests that check these files, and has them write instead. The tables need the schemas.
+fn rewrite_reference(mut names: Vec<String>) -> anyhow::Result<bool> {
+    if names.is_empty() {
+        let crates = std::fs::read_dir(workspace().join("transforms"))?.flatten();
+        names.extend(crates.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+    }
+    let rewrite = |targets: &[&str], packages: &[String]| {
+        let mut test = cargo_command(&["test", "the_reference_is_current"]);
+        test.args(targets).args(packages.iter().map(|name| format!("--package={name}")));
+        anyhow::Ok(test.env("SEALPIPE_REWRITE_REFERENCE", "1").status()?.success())
+    };
+    Ok(rewrite(&["--lib"], &names)? && rewrite(&["--test=e2e"], &["sealpipe".into()])?)
+}
+
 fn cargo(command: &[&str], arguments: impl IntoIterator<Item = OsString>) -> anyhow::Result<bool> {
+    Ok(cargo_command(command).args(arguments).status()?.success())
+}
+
+fn cargo_command(command: &[&str]) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     // Some build scripts watch these, and would run again if they saw the outer cargo's values.
     for (name, _) in std::env::vars()
@@ -60,7 +84,8 @@ fn cargo(command: &[&str], arguments: impl IntoIterator<Item = OsString>) -> any
         cargo.env_remove(name);
     }
     cargo.args([command[0], "--quiet", "--manifest-path"]).arg(workspace().join("Cargo.toml"));
-    Ok(cargo.args(&command[1..]).args(arguments).status()?.success())
+    cargo.args(&command[1..]);
+    cargo
 }
 
 fn target_dir() -> PathBuf {

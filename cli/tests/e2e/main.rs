@@ -24,6 +24,7 @@ mod network;
 mod producer;
 mod project;
 mod redactor;
+mod reference;
 mod reload;
 mod replay;
 mod sandbox;

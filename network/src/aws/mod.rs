@@ -15,22 +15,29 @@ use reqsign_aws_v4::{
 };
 use reqsign_core::{Context, ErrorKind, Signer};
 use reqwest::Url;
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use serde::Deserialize;
 
 use super::{Failure, FailureKind};
 
-/// The `auth` table. With none of these, the standard credential chain is used.
-#[derive(Clone, Default, Deserialize)]
+/// AWS credentials. Default: the [standard chain](sinks/aws_kinesis_firehose.md#credentials).
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AwsAuth {
+    /// A fixed key's id. Prefer the workload's role.
     access_key_id: Option<String>,
+    /// The fixed key's secret.
     secret_access_key: Option<String>,
+    /// Goes with a temporary fixed key.
     session_token: Option<String>,
+    /// A profile to use, even if the environment holds keys.
     profile: Option<String>,
-    /// A role to take on with whichever credentials are found.
+    /// A role to take on with the credentials that are found.
     assume_role: Option<String>,
+    /// Given when the role is taken on.
     external_id: Option<String>,
+    /// The name of the role's session.
     session_name: Option<String>,
 }
 

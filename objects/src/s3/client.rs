@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes};
 use http::{HeaderMap, Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use sealpipe_network::aws::{AwsAuth, AwsSigner, Region};
 use sealpipe_network::{Endpoint, Failure, FailureKind, TlsOptions};
@@ -31,15 +32,19 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 
 /// How to reach a bucket. The default takes everything from the environment, as the AWS CLI does.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct S3Options {
+    /// The AWS region. Default: `AWS_REGION`, `AWS_DEFAULT_REGION`.
     pub region: Option<String>,
+    /// The URL of S3, or of a store that speaks its protocol. Default: `AWS_ENDPOINT_URL_S3`,
+    /// `AWS_ENDPOINT_URL`, or the region's.
     pub endpoint: Option<String>,
-    /// By default, only AWS's own endpoints have the bucket in the host name.
+    /// Put the bucket in the path, not the host name. Default: `false` only on AWS.
     pub force_path_style: Option<bool>,
     pub auth: AwsAuth,
     pub tls: TlsOptions,
+    /// Needed for `http://` to anything but loopback.
     pub allow_plain_http: bool,
     /// For an answer to begin, and for each further part of it.
     pub timeout_secs: Option<f64>,

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use sealpipe_core::{BuildContext, Limits, OptionError, Source, durable, parse_options};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -46,9 +47,10 @@ struct Record<'a> {
     event: &'a Event,
 }
 
-#[derive(Deserialize)]
+/// Reads the pipeline's own [audit log](audit.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct NoOptions {}
+pub(crate) struct NoOptions {}
 
 impl Audit {
     pub fn in_data_dir(data_dir: &Path) -> Self {

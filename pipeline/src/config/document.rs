@@ -40,6 +40,15 @@ impl Document {
 
     /// The path's extension gives the format, and its folder is where relative paths start.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
+        Self::as_written(path, bytes)?.expanded()
+    }
+
+    /// The tree that an editor sees, with each `${VAR}` left in it.
+    pub fn unexpanded(path: &Path, bytes: &[u8]) -> Result<Value, ConfigError> {
+        Ok(Self::as_written(path, bytes)?.tree)
+    }
+
+    fn as_written(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
         let mut document = Self { digest: Digest::of(bytes), ..Self::empty(path) };
         if bytes.len() as u64 > MAX_BYTES {
             return Err(document.refuse(
@@ -59,7 +68,7 @@ impl Document {
             }
             _ => document.parse_toml(text)?,
         };
-        document.expanded()
+        Ok(document)
     }
 
     /// A config that was never a file. Errors call it by `name`, and paths start at the working folder.

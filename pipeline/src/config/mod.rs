@@ -2,12 +2,14 @@
 
 mod document;
 mod error;
+mod schema;
 mod variables;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use sealpipe_core::{
     ByteSize, Limits, OptionError, Recipient, nearest, parse_options, refuse_tilde,
 };
@@ -18,28 +20,38 @@ use serde_json::{Map, Value};
 
 pub use self::document::Document;
 pub use self::error::ConfigError;
+pub use self::schema::{config_schema, options_by_section};
 
 pub struct Config {
     pub(crate) document: Document,
     pub(crate) settings: Settings,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
-    /// Holds checkpoints, buffers, state, generated keys and unread rejects.
+    /// Checkpoints, buffers, state, generated keys and unread rejects. One process at a time.
     pub data_dir: PathBuf,
-    /// How long a stop waits for events in flight. Those that it leaves are read again at the next start.
+    /// How long a stop waits for events in flight. Those that it leaves are read again at the next
+    /// start.
     pub shutdown_timeout_secs: u64,
+    /// Serves [metrics and health](monitoring.md).
     pub api: Option<crate::telemetry::Api>,
+    /// Bounds on events and on modules.
     pub limits: Limits,
+    /// Who can decrypt [rejected input](rejects.md).
     pub rejects: RejectSettings,
+    /// Where and how much [detectors](detectors.md) remember.
     pub state: StateSettings,
+    /// Whose [signatures](signing.md#trust-policy) count.
     pub trust: TrustConfig,
+    /// Where events come from, by name.
     pub sources: BTreeMap<String, Table>,
+    /// The modules that they pass through, by name.
     pub transforms: BTreeMap<String, Table>,
+    /// Where they go, by name.
     pub sinks: BTreeMap<String, Table>,
-    /// Only `sealpipe test` runs these.
+    /// [Tests of this config](testing.md). Only `sealpipe test` runs them.
     pub tests: Vec<crate::unit_tests::UnitTest>,
 }
 
@@ -61,16 +73,17 @@ impl Default for Settings {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct RejectSettings {
-    /// Who can decrypt rejected input. If unset, a key is made under `data_dir`.
+    /// The age public keys that can decrypt rejected input. With `[]`, no bytes are kept. Default:
+    /// a key made in `data_dir/keys/rejects.age`.
     pub recipients: Option<Vec<Recipient>>,
     /// Who can decrypt events rejected for raw reasoning. With none, their bytes are not kept.
     pub break_glass_recipients: Vec<Recipient>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StateSettings {
     /// The most that one detector's entries may take. At this bound it answers `INSUFFICIENT_DATA`.
@@ -172,7 +185,7 @@ fn is_component_name(name: &str) -> bool {
 }
 
 /// A component's table. The pipeline takes out the keys that are its own, and the rest are options.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(from = "Map<String, Value>")]
 pub(crate) struct Table {
     options: Map<String, Value>,

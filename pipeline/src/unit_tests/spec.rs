@@ -2,46 +2,57 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UnitTest {
+    /// Shown in the results.
     pub name: String,
+    /// Sent in order, each after the one before is delivered. Then the input ends, as with `run
+    /// --once`.
     pub inputs: Vec<Input>,
+    /// What must come out.
     #[serde(default)]
     pub outputs: Vec<Expected>,
+    /// Outputs or sinks that must get nothing.
     #[serde(default)]
     pub no_outputs_from: Vec<String>,
-    /// Text of the inputs that must reach no sink.
+    /// Strings that must reach no sink, stored rejects and alerts included. Keys and nested JSON
+    /// escapes are searched too.
     #[serde(default)]
     pub must_not_contain: Vec<String>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
-    /// A source or a transform.
+    /// A transform or a source. A source applies its `decoding`, `source_key` and `offset_key`, and
+    /// rejects bad lines.
     pub insert_at: String,
+    /// Tables, or strings for exact text. Use a string for JSON with a null, or for a plain line.
     #[serde(default)]
     pub events: Vec<Event>,
-    /// One event, as Vector's tests write it.
+    /// One event, as in Vector's tests. A dotted key in quotes is one key.
     pub log_fields: Option<Map<String, Value>>,
+    /// Accepted so that Vector's tests carry over.
     #[serde(rename = "type")]
     _kind: Option<InputKind>,
-    /// A file of events.
+    /// A file with one event a line or, if it ends in `.json`, with JSON objects or an array of
+    /// them.
     pub file: Option<PathBuf>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum InputKind {
     Log,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "not an event, expected a table, or a string of JSON")]
 pub enum Event {
     Fields(Map<String, Value>),
@@ -49,24 +60,26 @@ pub enum Event {
 }
 
 /// With no condition, there must be at least one event.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expected {
-    /// An output, as `inputs` would name it, or a sink.
+    /// An output (`NAME`, `NAME.dropped`, `NAME.findings`, `NAME.alerts`) or a sink.
     pub extract_from: String,
+    /// The number of events. With neither this nor `events`, there must be at least one.
     pub count: Option<usize>,
-    /// All the events in order, each with at least these fields.
+    /// All the events, in order. Each must have the fields given, at any depth, and may have
+    /// others.
     pub events: Option<Vec<Event>>,
-    /// Whether they must have no other fields.
+    /// If `true`, it may have no others.
     #[serde(default)]
     pub exact: bool,
-    /// Fields that each event has, by name or JSON Pointer.
+    /// Fields that every event has, by name or JSON Pointer.
     #[serde(default)]
     pub present: Vec<String>,
     /// Fields that no event has.
     #[serde(default)]
     pub absent: Vec<String>,
-    /// Text of the inputs that this output must not hold.
+    /// Strings that this output must not hold.
     #[serde(default)]
     pub must_not_contain: Vec<String>,
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema};
 use sealpipe_archive::{MAX_EVENT_BYTES_IN_SEGMENT, RetentionPolicy};
 use sealpipe_core::{BuildContext, ByteSize, OptionError, Sink, refuse_tilde};
 use sealpipe_network::aws::AwsAuth;
@@ -20,41 +21,79 @@ const DEFAULT_SEGMENT_BYTES: usize = 64 << 20;
 /// On JSON logs it compresses about as well as zstd's default, 3, for less work.
 const DEFAULT_LEVEL: i32 = 1;
 
+/// Stores events as compressed segments, each with a signed manifest that names the one before it.
+#[derive(JsonSchema)]
+#[schemars(transform = without(&["event_types"]))]
 pub struct ArchiveConfig(pub Options);
+
+/// Stores each record as an object of its own.
+#[derive(JsonSchema)]
+#[schemars(transform = without(&["signing_key", "acknowledge", "segment"]))]
 pub struct EvidenceConfig(pub Options);
 
-#[derive(Default, Deserialize)]
+fn without(keys: &'static [&str]) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        let options = schema.get_mut("properties").and_then(|options| options.as_object_mut());
+        options.expect("the options are a table").retain(|key, _| !keys.contains(&key.as_str()));
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
+    /// A folder that holds nothing else. Its files can be read by their group. Default: `"archive"`
+    /// or `"evidence"`, as the type is.
     path: Option<String>,
+    /// An S3 bucket with Object Lock, in place of `path`.
     bucket: Option<String>,
+    /// The folder inside the bucket.
     key_prefix: Option<String>,
+    /// The AWS region. Default: `AWS_REGION`, `AWS_DEFAULT_REGION`.
     region: Option<String>,
+    /// The URL of S3, or of a store that speaks its protocol. Default: `AWS_ENDPOINT_URL_S3`,
+    /// `AWS_ENDPOINT_URL`, or the region's.
     endpoint: Option<String>,
+    /// Put the bucket in the path, not the host name. Default: `false` only on AWS.
     force_path_style: Option<bool>,
     auth: Option<AwsAuth>,
     tls: Option<TlsOptions>,
+    /// Needed for `http://` to anything but loopback. Default: `false`.
     allow_plain_http: Option<bool>,
+    /// For an answer. An upload gets a second more for each 128 KiB. Default: `60`.
     timeout_secs: Option<f64>,
+    /// The KMS key that encrypts each object. Default: the bucket's.
     ssekms_key_id: Option<String>,
+    /// A signed [retention policy](archive.md#retention). A bucket needs one.
     retention_policy: Option<String>,
-    /// For events that name none, in place of the policy's default.
+    /// For events that name no class. Default: the policy's.
     retention_class: Option<String>,
     #[serde(rename = "encoding")]
     _encoding: Encoding,
 
+    /// A cosign key, with its password in `COSIGN_PASSWORD`. It is refused if it is revoked, is
+    /// under `[trust]`, or signs the config. The default one is made on first run, with no
+    /// password. Default: `data_dir/keys/archive.key`.
     signing_key: Option<String>,
+    /// When a source hears that an event is safe. Default: `"sealed"` for a bucket, else
+    /// `"spooled"`.
     acknowledge: Option<Acknowledge>,
+    /// When a segment is closed, and how it is compressed.
     segment: Option<SegmentOptions>,
 
+    /// Store findings and events with these as their `event_type`, and pass over the rest.
+    /// Default: all.
     event_types: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct SegmentOptions {
+    /// Before compression; at most 256 MiB. The last 3 MiB or so may go past it. Default: `"64
+    /// MiB"`.
     max_bytes: Option<ByteSize>,
+    /// The longest that a segment stays open. Default: `2` if `"sealed"`, else `60`.
     max_age_secs: Option<f64>,
+    /// zstd's, from -7 to 19. Default: `1`.
     compression_level: Option<i32>,
 }
 

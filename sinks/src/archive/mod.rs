@@ -8,6 +8,7 @@ mod key;
 mod sealer;
 mod spool;
 
+use schemars::SchemaGenerator;
 use std::io;
 use std::time::Duration;
 
@@ -32,10 +33,12 @@ pub const TRUSTING_SINKS: &[Component<dyn TrustingSink>] = &[
     Component {
         name: "archive",
         build: |options, _| Ok(Box::new(ArchiveConfig(parse_options(options)?))),
+        schema: Some(SchemaGenerator::subschema_for::<ArchiveConfig>),
     },
     Component {
         name: "evidence",
         build: |options, _| Ok(Box::new(EvidenceConfig(parse_options(options)?))),
+        schema: Some(SchemaGenerator::subschema_for::<EvidenceConfig>),
     },
 ];
 

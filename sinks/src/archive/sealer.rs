@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use sealpipe_archive::{Chain, Draft, Head, Label, RetentionPolicy, Unsealed};
 use sealpipe_core::disk::{RealDisk, StateFile, gather_from, on_own_thread};
 use sealpipe_core::own_output::Place;
@@ -27,7 +28,7 @@ use super::{Destination, persist};
 const STALLING_BYTES: u64 = 1 << 20;
 const STALLING_PAUSE: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Acknowledge {
     Spooled,

@@ -15,6 +15,7 @@ pub use appender::Appender;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use jiff::fmt::strtime;
+use schemars::JsonSchema;
 use sealpipe_core::disk::{RealDisk, gather, on_own_thread};
 use sealpipe_core::own_output::Place;
 use sealpipe_core::{
@@ -29,10 +30,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const COMPRESSED: [&str; 10] =
     ["br", "bz2", "gz", "gzip", "lz4", "snappy", "xz", "zip", "zst", "zstd"];
 
-#[derive(Deserialize)]
+/// Appends events to a file, one a line.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FileConfig {
-    /// May hold `strftime` fields, which are filled with the time of writing in UTC.
+    /// `strftime` fields are filled with the time of writing, in UTC. `%%` is a percent sign. An
+    /// event's fields cannot be used.
     path: String,
     #[serde(default, rename = "encoding")]
     _encoding: Encoding,

@@ -5,8 +5,9 @@ mod protocol;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
+use schemars::JsonSchema;
 use sealpipe_core::{BuildContext, ByteSize, OptionError, Sink, SinkConfig};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use self::protocol::{Expectations, Framing, Layout, Protocol};
 use crate::Encoding;
@@ -20,28 +21,41 @@ const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 /// Bytes and events. A report on more events than this could be too long to read.
 const LARGEST_BATCH: (usize, usize) = (100 << 20, 10_000);
 
-#[derive(Deserialize)]
+/// Sends batches of events to an HTTP endpoint.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpConfig {
+    /// A user and password in it are sent as basic authentication.
     uri: String,
+    /// The requests' method.
     #[serde(default)]
     method: Method,
+    /// See [Log stores](sinks/http.md#log-stores).
     #[serde(default)]
     protocol: Protocol,
+    /// How a body holds its events.
     framing: Option<Framing>,
+    /// Text before the array, such as `'{"logs":'`.
     #[serde(default)]
     payload_prefix: String,
+    /// Text after the array, such as `'}'`.
     #[serde(default)]
     payload_suffix: String,
+    /// Of each body.
     #[serde(default)]
     compression: Compression,
+    /// The `Authorization` header.
     auth: Option<Auth>,
     #[serde(default)]
     tls: TlsOptions,
+    /// Needed for `http://` to anything but loopback.
     #[serde(default)]
     allow_plain_http: bool,
-    /// For stores that cut or skip a longer event and still answer with success.
+    /// A longer event is rejected without being sent. It is for stores that cut or skip such an
+    /// event and still answer with success.
     max_event_bytes: Option<ByteSize>,
+    /// A body holds up to 1,000,000 bytes before compression by default, and up to 10,000 events,
+    /// which is also the most.
     #[serde(default)]
     batch: BatchOptions,
     #[serde(default)]
@@ -52,7 +66,7 @@ pub struct HttpConfig {
     _encoding: Encoding,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Method {
     #[default]
@@ -61,11 +75,19 @@ enum Method {
     Patch,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(tag = "strategy", rename_all = "snake_case", deny_unknown_fields)]
 enum Auth {
-    Basic { user: String, password: String },
-    Bearer { token: String },
+    Basic {
+        /// With `"basic"`: the user's name.
+        user: String,
+        /// With `"basic"`: the password.
+        password: String,
+    },
+    Bearer {
+        /// With `"bearer"`: the token.
+        token: String,
+    },
 }
 
 impl Auth {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::network::{Endpoint, Failure, FailureKind, Reply, Response};
@@ -11,7 +12,7 @@ use crate::network::{Endpoint, Failure, FailureKind, Reply, Response};
 const JSON: &str = "application/json";
 const NDJSON: &str = "application/x-ndjson";
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
     #[default]
@@ -23,13 +24,14 @@ pub enum Protocol {
 }
 
 /// Vector's `framing` table.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Framing {
+    /// One JSON array, as when there is no `framing`, or one event a line.
     method: FramingMethod,
 }
 
-#[derive(PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum FramingMethod {
     NewlineDelimited,
@@ -162,10 +164,10 @@ struct ItemStatus {
 }
 
 /// The `response` table, for stores that count their failures in the body of a 200.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Expectations {
-    /// By JSON pointer, the values that mean that every event was taken.
+    /// By JSON pointer, values that a successful answer must hold: `{ "/failed" = 0 }`.
     expect: BTreeMap<String, Value>,
 }
 

@@ -1,13 +1,14 @@
 //! The `compression` option.
 
 use flate2::{Compress, FlushCompress, Status};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// The lowest level that fits its codes to the data, which JSON gains most from.
 const LEVEL: flate2::Compression = flate2::Compression::new(2);
 const WINDOW_BITS: u8 = 15;
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Compression {
     #[default]

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
+use schemars::JsonSchema;
 use sealpipe_core::{ByteSize, OptionError};
 use sealpipe_network::refuse_template;
 use serde::Deserialize;
@@ -13,11 +14,15 @@ use serde_json::Value;
 const DEFAULT_CONCURRENCY: usize = 4;
 const MAX_CONCURRENCY: u64 = 256;
 
-#[derive(Deserialize)]
+/// How much one request holds.
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BatchOptions {
+    /// The most bytes in a request. A larger event goes alone. Default: see `batch`.
     max_bytes: Option<ByteSize>,
+    /// The most events in a request. Default: see `batch`.
     max_events: Option<usize>,
+    /// How long an event waits for others.
     timeout_secs: f64,
 }
 
@@ -58,13 +63,21 @@ impl BatchOptions {
     }
 }
 
-#[derive(Deserialize)]
+/// How requests are made and repeated.
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RequestOptions {
+    /// Requests at once, up to 256. With 1, events keep their order, except around a refusal or a
+    /// partial failure. Vector's `"none"` means 1, and `"adaptive"` 4.
+    #[schemars(extend("type" = ["integer", "string"], "pattern" = "^(none|adaptive)$"))]
     concurrency: Value,
+    /// For one attempt.
     timeout_secs: f64,
+    /// The longest pause between attempts. Pauses start at 50 ms and double, with jitter.
     retry_max_duration_secs: f64,
+    /// See [Refused events](sinks/http.md#refused-events).
     refusals_in_a_row: Option<usize>,
+    /// More headers, by name.
     headers: BTreeMap<String, String>,
 }
 

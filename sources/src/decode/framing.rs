@@ -2,19 +2,20 @@
 
 use std::ops::Range;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::BOM;
 
 /// Vector's `framing` table.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Framing {
-    /// If absent, the start of the input decides.
+    /// How events are told apart. Default: [by the first lines](sources/file.md#formats).
     pub method: Option<Method>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     NewlineDelimited,

@@ -17,11 +17,12 @@ pub use framer::{Frame, Framer, Window};
 pub use framing::{Framing, Method};
 pub use in_flight::{InFlight, Piece};
 pub use request::RequestDecoder;
+use schemars::JsonSchema;
 use sealpipe_core::{
     BuildContext, ByteSize, Decode, Events, Limits, OptionError, Origin, Original, Outputs, Reject,
 };
 use sealpipe_json::{Editor, Error, Indexer, Kind, MAX_DOCUMENT_BYTES, Problem, write_string};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const MESSAGE_KEY: &str = "message";
@@ -29,18 +30,20 @@ const MESSAGE_KEY: &str = "message";
 const BYTES_PER_NODE: usize = 16;
 
 /// Vector's `decoding` table.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Decoding {
+    /// What a line holds.
     pub codec: Codec,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Codec {
     #[default]
     Json,
-    /// A line becomes `{"message": …}`.
+    /// Each line becomes `{"message": …}`.
+    #[schemars(extend("aliases" = ["text"]))]
     #[serde(alias = "text")]
     Bytes,
 }

@@ -19,33 +19,42 @@ use std::sync::Arc;
 
 use finder::Finder;
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use sealpipe_core::disk::on_own_thread;
 use sealpipe_core::own_output::{OwnOutput, Place};
 use sealpipe_core::{BuildContext, ByteSize, Context, Decode, OptionError, Source, SourceConfig};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::decode::{DecodeOptions, Decoder, Decoding, Framing};
 
-#[derive(Deserialize)]
+/// Reads files that match patterns, and follows them through rotation.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FileConfig {
+    /// Paths or patterns, with `*`, `?`, `[…]` and `**`. As in a shell, `*` matches no leading dot.
     include: Vec<String>,
+    /// Patterns to leave out. One without a `/` is matched against the file's name.
     #[serde(default)]
     exclude: Vec<String>,
+    /// `"end"` skips what the files hold on the very first run. Later files are read in full.
     #[serde(default)]
     read_from: ReadFrom,
     #[serde(default)]
     decoding: Decoding,
     #[serde(default)]
     framing: Framing,
+    /// A longer event is rejected. Default: `limits.max_event_bytes`.
     max_line_bytes: Option<ByteSize>,
+    /// A field to hold the source's name. It overrides the event's own.
     source_key: Option<String>,
+    /// A field to hold the file's path. It overrides the event's own.
     file_key: Option<String>,
+    /// A field to hold the event's byte offset. It overrides the event's own.
     offset_key: Option<String>,
 }
 
 /// Where to start in the files that exist on the very first run. Later ones are read in full.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum ReadFrom {
     #[default]

@@ -14,10 +14,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use sealpipe_core::{
     BuildContext, ByteSize, Context, Decode, Limits, OptionError, Source, SourceConfig,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use self::body::Bodies;
 use self::endpoint::{Endpoint, Settings};
@@ -25,39 +26,51 @@ use crate::OneOrMore;
 use crate::decode::{DecodeOptions, Decoding, Framing, RequestDecoder};
 use crate::listener::{AuthOptions, ListenOptions, Listener, TlsOptions, seconds};
 
-#[derive(Deserialize)]
+/// Takes events by HTTP, and answers success only once they are durable.
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpServerConfig {
+    /// Off loopback it needs `auth`, client certificates or `allow_unauthenticated = true`. With
+    /// port 0, the log gives the port.
     address: SocketAddr,
+    /// The path that takes events.
     path: String,
-    /// If false, any path that starts with `path` is served.
+    /// With `false`, any path that starts with `path` does.
     strict_path: bool,
+    /// The method that takes events.
     method: Method,
     auth: Option<AuthOptions>,
     tls: Option<TlsOptions>,
     /// Allows an address off loopback with no authentication.
     allow_unauthenticated: bool,
-    /// The field that says who sent an event. If empty, callers' claims are left alone.
+    /// The field that says [who sent the event](sources/http_server.md#principals). `""` turns it
+    /// off.
     principal_key: String,
+    /// A field to hold the source's name. It overrides the event's own.
     source_key: Option<String>,
-    /// The findings outputs whose verdicts go in the response.
+    /// A `NAME.findings` output downstream, or a list of them, whose
+    /// [verdicts](sources/http_server.md#inline-verdicts) go in the response.
     respond_with: OneOrMore,
     decoding: Decoding,
     framing: Framing,
+    /// A longer event is rejected. Default: `limits.max_event_bytes`.
     max_line_bytes: Option<ByteSize>,
-    /// Of a body as sent, and again once inflated.
+    /// Of a body, both as sent and once inflated.
     max_request_bytes: ByteSize,
     /// Bad lines count too.
     max_request_events: usize,
+    /// Of all bodies that have not been answered, as sent.
     max_in_flight_bytes: ByteSize,
+    /// 64 more are accepted to be told 429, and any others wait to be accepted.
     connection_limit: u16,
-    /// For each of: the wait for a request's head, its body, and the reading of its response.
+    /// For a request's head, for its body, and for the client to read the response. Idle
+    /// connections close after it.
     read_timeout_secs: f64,
-    /// How long a request waits for its events to be durable.
+    /// How long a request waits for its sinks.
     delivery_timeout_secs: f64,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 enum Method {
     Post,

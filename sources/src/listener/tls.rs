@@ -8,20 +8,26 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 
-#[derive(Deserialize)]
+/// With this table, the source speaks only TLS.
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
+    /// `false` turns the table off.
     pub enabled: bool,
-    /// The server's certificate and its chain. It may hold the key too.
+    /// The server's certificate and its chain, in PEM, read when the source starts. It may hold the
+    /// key too.
     crt_file: Option<PathBuf>,
+    /// The certificate's key, in PEM.
     key_file: Option<PathBuf>,
-    /// The authorities that clients' certificates must come from.
+    /// Clients need a certificate from one of these authorities, unless `tls.verify_certificate =
+    /// false`.
     ca_file: Option<PathBuf>,
-    /// Whether clients need a certificate. By default they do if there is a `ca_file`.
+    /// Whether clients need a certificate. Default: `true` with `tls.ca_file`.
     verify_certificate: Option<bool>,
 }
 

@@ -5,21 +5,25 @@ use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{Digest, SHA256, digest};
+use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use serde::Deserialize;
 
 use crate::OneOrMore;
 
-#[derive(Deserialize)]
+/// With this table, each request needs a token.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
+    /// The only strategy.
     #[serde(rename = "strategy")]
     _strategy: Option<Strategy>,
-    /// By principal. Two tokens for one principal allow a rotation.
+    /// Bearer tokens by principal. A list of two allows a rotation. Off loopback each needs 16
+    /// characters.
     tokens: BTreeMap<String, OneOrMore>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Strategy {
     Bearer,

@@ -26,17 +26,20 @@ use crate::join::Joins;
 use crate::outcome::{Outcome, Subject};
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 struct Options {
-    /// The signed key registry.
+    /// The signed key registry. These events need a `canaries` key. Required.
     registry: String,
-    /// The signed policy, which bounds a challenge's life.
+    /// A signed `{"schema_version": "sealpipe.canary_policy.v1", "policy_version", "ttl_seconds"}`.
+    /// Required.
     policy: String,
-    /// The signed list of routes and models that the check applies to.
+    /// A signed `{"schema_version": "sealpipe.canary_capability_profile.v1", "policy_version",
+    /// "supported": [{"route", "model"}]}`. Required.
     capability_profile: String,
     /// How long to wait for a counterpart, beyond a challenge's life, once the input has caught up.
     wait_secs: u32,
-    /// How long a used challenge is remembered.
+    /// How long a used value is remembered. Default: 1 day.
     retention_secs: u32,
 }
 
@@ -246,3 +249,6 @@ fn identify(issued: &Issued) -> Digest {
 }
 
 sealpipe_sdk::export!(Stateful<CanaryEvaluator>);
+
+#[cfg(test)]
+sealpipe_reference::module_options!(Options);

@@ -37,15 +37,18 @@ use crate::store::Stores;
 use crate::turn::{Place, Turn};
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 struct Options {
-    /// The signed key registry.
+    /// The signed key registry. Required.
     registry: String,
-    /// The signed freshness policy.
+    /// A signed `{"schema_version": "sealpipe.turn_chain_policy.v1", "policy_version",
+    /// "max_age_seconds", "max_future_skew_seconds"}`. Default: 300 s of age, 5 s of skew.
     policy: Option<String>,
     /// How long a manifest waits for its turns, once the input has caught up.
     wait_secs: u32,
-    /// How long a turn, and a conversation's verified start, are remembered.
+    /// How long a turn is remembered, and a conversation after its last verified assembly. Default:
+    /// 7 days.
     retention_secs: u32,
 }
 
@@ -290,3 +293,6 @@ impl Arrival {
 }
 
 sealpipe_sdk::export!(Stateful<ChainVerifier>);
+
+#[cfg(test)]
+sealpipe_reference::module_options!(Options);

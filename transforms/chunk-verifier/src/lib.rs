@@ -27,11 +27,12 @@ use crate::retrieved::Retrieved;
 const MAX_CHUNKS: usize = 1024;
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 struct Options {
-    /// The control's signed RAG-integrity policy.
+    /// The signed RAG-integrity policy. Required.
     policy: String,
-    /// The signed public keys of the signers that the policy trusts.
+    /// The signed public keys of the signers that the policy trusts. Required.
     signers: String,
 }
 
@@ -168,3 +169,6 @@ fn chunks_of(event: Value<'_>) -> Result<impl Iterator<Item = Retrieved<'_>>, Re
 }
 
 sealpipe_sdk::export!(ChunkVerifier);
+
+#[cfg(test)]
+sealpipe_reference::module_options!(Options);

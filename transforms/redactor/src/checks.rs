@@ -8,6 +8,7 @@ const MIN_OPAQUE_BYTES: usize = 16;
 const MAX_ID_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Check {
     /// A payment card: a known issuer, its length, and the Luhn checksum.

@@ -78,4 +78,7 @@ impl Transform for Redactor {
 sealpipe_sdk::export!(Redactor);
 
 #[cfg(test)]
+sealpipe_reference::module_options!(Options);
+
+#[cfg(test)]
 mod tests;

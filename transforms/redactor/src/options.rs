@@ -8,30 +8,36 @@ use serde::de::IgnoredAny;
 use crate::rules::{Action, Spec};
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
+    /// The built-in rules.
     pub profile: Profile,
+    /// What becomes of prompts and replies.
     pub content: Content,
-    /// Rule files, which the host reads. Their rules come after `rule` and before the profile's.
+    /// A rule file, or a list of them. Their rules come after `rule` and before the profile's.
+    #[cfg_attr(test, schemars(with = "serde_json::Value"))]
+    #[cfg_attr(test, schemars(extend("type" = ["string", "array"], "items" = {"type": "string"})))]
     #[serde(rename = "rules")]
     _files: Option<IgnoredAny>,
-    /// Rules written in the config itself.
+    /// Rules written in the config, as `[[transforms.NAME.rule]]`.
     pub rule: Vec<Spec>,
-    /// Ids of rules to turn on.
+    /// Ids of rules to turn on. `phone` also stands for `phone.number` and `phone.field`.
     pub enable: Vec<String>,
     /// Ids of rules to turn off.
     pub disable: Vec<String>,
-    /// Other actions for rules, by id. It also turns them on.
+    /// Another action for a rule, which also turns it on: `actions.email = "pseudonym"`.
     pub actions: BTreeMap<String, Action>,
-    /// Paths of fields to replace by evidence fields, such as `request_hmac_sha256`.
+    /// Paths of fields to replace by [evidence fields](modules/redactor.md#digests-and-pseudonyms).
     pub evidence: Vec<String>,
-    /// The length of the redacted preview beside each digest. With 0 there is none.
+    /// The length of a redacted preview beside each digest, up to 4096.
     pub preview_chars: usize,
-    /// Whether to emit a record of each hit on the output `explain`.
+    /// Emit each hit's rule, action and path on the output `explain`.
     pub explain: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
 #[serde(rename_all = "kebab-case")]
 pub enum Profile {
     #[default]
@@ -43,11 +49,12 @@ pub enum Profile {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
 #[serde(rename_all = "kebab-case")]
 pub enum Content {
     #[default]
     Digest,
-    /// The profile's content rules are off, so content is scrubbed in place.
+    /// They stay readable, and are scrubbed in place.
     Keep,
 }
 

@@ -96,4 +96,7 @@ impl Validator {
 sealpipe_sdk::export!(Validator);
 
 #[cfg(test)]
+sealpipe_reference::module_options!(options::Options);
+
+#[cfg(test)]
 mod tests;

@@ -7,38 +7,46 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserializer, SeqAccess, Visitor};
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// Fields that every event must have, as dotted paths. Null counts as absent.
+    /// Fields that every event must have, such as `event_id` or `usage.input_tokens`. Null counts
+    /// as absent.
     pub required: Vec<String>,
-    /// Whether to reject an event with a raw-reasoning key at any depth.
+    /// Reject an event with a [raw-reasoning key](modules/schema-validator.md#raw-reasoning) at any
+    /// depth.
     pub reject_raw_reasoning: bool,
-    /// Whether such a key passes when its value is true, false or null.
+    /// Let a reasoning key pass when its value is `true`, `false` or `null`.
     pub allow_reasoning_flags: bool,
     /// The file of a schema that every event must fit.
     pub schema: Option<String>,
-    /// Files, or a folder, of schemas that events choose from by `schema_field`.
+    /// Files, or one folder, of schemas that events choose from.
     pub schemas: Names,
-    /// Built-in schemas that events choose from too.
+    /// Names of [built-in schemas](modules/schema-validator.md#built-in-schemas) that events choose
+    /// from, or `"*"`.
     pub builtin_schemas: Names,
+    /// The field that chooses.
     pub schema_field: String,
     /// What `schema_field` is taken to hold when it is absent.
     pub default_schema: Option<serde_json::Value>,
+    /// For an event that chooses no schema. `"keep"` passes it on.
     pub unknown_schema: UnknownSchema,
-    /// The field that schemas apply to, in place of the whole event.
+    /// Apply schemas to this field, of any type, rather than to the event. `schema_field` is then
+    /// inside it.
     pub target_field: Option<String>,
     /// A folder of more files that `$ref` may reach.
     pub ref_dir: Option<String>,
-    /// The URI that `ref_dir` is a copy of.
+    /// The URI that `ref_dir` is a copy of, such as `"https://example.com/schemas/"`.
     pub ref_base_uri: Option<String>,
     /// For a schema with no `$schema`.
     pub draft: Draft,
-    /// Whether `format` is checked. If unset, it is in draft 7 and is not in 2020-12.
+    /// Whether `format` is checked. Draft 7 checks it, and 2020-12 does not. Default: by draft.
     pub validate_formats: Option<bool>,
-    /// The signed bounds of the security event.
+    /// The signed [bounds](modules/schema-validator.md#security-events) of security events.
     pub policy: Option<String>,
+    /// For a security event that lacks its chain of custody.
     pub missing_custody: MissingCustody,
-    /// Whether to rewrite a security event in its normal form.
+    /// Rewrite security events in their [normal form](modules/schema-validator.md#security-events).
     pub normalize: bool,
 }
 
@@ -67,6 +75,7 @@ impl Default for Options {
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
 #[serde(rename_all = "snake_case")]
 pub enum UnknownSchema {
     Reject,
@@ -74,6 +83,7 @@ pub enum UnknownSchema {
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
 #[serde(rename_all = "snake_case")]
 pub enum MissingCustody {
     /// Keep the event, and raise an alert.
@@ -83,15 +93,20 @@ pub enum MissingCustody {
 }
 
 #[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema, serde::Serialize))]
 pub enum Draft {
     #[serde(rename = "2020-12")]
     V202012,
     #[serde(rename = "draft-07", alias = "draft7", alias = "7")]
+    #[cfg_attr(test, schemars(extend("aliases" = ["draft7", "7"])))]
     V7,
 }
 
 /// One string, or a list of them.
 #[derive(Default)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(with = "serde_json::Value"))]
+#[cfg_attr(test, schemars(extend("type" = ["string", "array"], "items" = {"type": "string"})))]
 pub struct Names(pub Vec<String>);
 
 impl<'de> Deserialize<'de> for Names {

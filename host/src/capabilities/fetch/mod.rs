@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use wasmtime::UpdateDeadline;
 use wasmtime::component::{HasSelf, Linker};
 
-pub use self::store::GrantedStore;
+pub use self::store::{GrantedStore, StoreTable};
 use crate::bindings::sealpipe::module::fetch as wit;
 use crate::fault::Fault;
 use crate::instance::Guest;

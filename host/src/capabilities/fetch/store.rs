@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use schemars::JsonSchema;
 use sealpipe_core::{ByteSize, OptionError, parse_options};
 use sealpipe_objects::{Error, ErrorKind, Location, LockMode, S3Options, Store};
 use serde::Deserialize;
@@ -24,13 +25,27 @@ const NO_VERSION: &str = "null";
 /// The keys that are not those of [`S3Options`].
 const OWN_KEYS: [&str; 4] = ["location", "prefixes", "max_object_size", "timeout_secs"];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Options {
+    /// A folder, or `s3://BUCKET[/PREFIX]`.
     location: String,
+    /// The folders below it that may be read. `up` does not grant `uploads/`. `""` grants all.
     prefixes: Vec<String>,
+    /// A larger object is not read. Default: `"256 MiB"`.
     max_object_size: Option<ByteSize>,
-    /// For one object, from its first request to its last byte.
+    /// No read of an object starts after this long, and none waits longer. Default: `30`.
     timeout_secs: Option<f64>,
+}
+
+/// The whole of a store's table, as [`GrantedStore::new`] reads it in two parts.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, description = "A place that the module may read objects from.")]
+#[expect(dead_code, reason = "only its schema is used")]
+pub struct StoreTable {
+    #[schemars(flatten)]
+    bucket: S3Options,
+    #[schemars(flatten)]
+    own: Options,
 }
 
 pub struct GrantedStore {

@@ -7,39 +7,60 @@ use crate::checks::Check;
 
 /// One rule. With `pattern` it finds spans of text; without, it picks whole fields.
 #[derive(Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Spec {
+    /// Up to 64 letters, digits, `-`, `_` and `.`. Required.
     pub id: String,
+    /// What it finds. Default: `"secret"`, or `"content"` for a digest or evidence.
     pub class: Option<Class>,
+    /// What it does there. Default: `"mask"`.
     pub action: Option<Action>,
+    /// `false` leaves it off until `enable` or `actions` names it. Default: `true`.
     pub enabled: Option<bool>,
-    /// For `keep`: the ids and classes of the rules to hold off. With none, all.
+    /// For `keep`: the rules and classes to hold off, in the field and all that it holds. Default:
+    /// all of them.
     pub from: Vec<String>,
     /// A regular expression that spares a value or a match.
     pub unless: Option<String>,
+    /// A test that a value or a match must pass too.
     pub check: Option<Check>,
 
+    /// In the syntax of Rust's `regex` crate. If it has groups, only they are replaced. After a
+    /// leading `\G` it is tried only where a keyword starts, which is much the fastest.
     pub pattern: Option<String>,
+    /// Every match holds one of these or of `prefixes`, in any ASCII case, with any digit for a
+    /// digit. With none, every string is searched.
     pub keywords: Vec<String>,
-    /// Keywords that never count right after a letter or digit.
+    /// Keywords that must start a word.
     pub prefixes: Vec<String>,
-    /// Whether it also runs on the joined text of chunks that are separate values of the event.
+    /// `false` leaves out the joined text of an array of chunks. Default: `true`.
     pub across_chunks: Option<bool>,
 
+    /// Names in any case style. They also match the end of a dotted key, and `*` stands for any
+    /// words.
     pub names: Vec<String>,
+    /// From the event's top. `*` is one name and `**` any number. Arrays are passed through, and a
+    /// path also fits flattened keys.
     pub paths: Vec<String>,
-    /// Regular expressions over the name's words, as [`crate::names::words`] writes them.
+    /// A regular expression over the name's words: `HTTPHeaders.0.X-Api-Key` is
+    /// `http_headers.x_api_key`.
     pub words: Option<String>,
+    /// A regular expression over the name's words that spares the field.
     pub unless_words: Option<String>,
     /// A regular expression over the key as it is written.
     pub key: Option<String>,
+    /// A regular expression over a scalar.
     pub value: Option<String>,
+    /// Any of `null`, `boolean`, `number`, `string`, `array`, `object` and `empty`.
     pub types: Vec<Type>,
+    /// Scopes, of which one must be set.
     pub inside: Vec<String>,
+    /// Scopes, of which none may be set.
     pub outside: Vec<String>,
-    /// A scope for the field's value.
+    /// A scope to set on the field's value. Such a rule needs no action.
     pub opens: Option<String>,
-    /// A scope for the field's siblings.
+    /// A scope to set on the field's siblings. Such a rule needs no action.
     pub marks: Option<String>,
 
     /// The option and the file that it came from, for errors.
@@ -48,6 +69,7 @@ pub struct Spec {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Class {
     #[default]
@@ -58,6 +80,7 @@ pub enum Class {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Mask,
@@ -72,6 +95,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Type {
     Null,
