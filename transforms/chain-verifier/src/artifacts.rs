@@ -19,7 +19,7 @@ use sealpipe_sdk::fetch::{Failure, Object, Request};
 use crate::assembly::Assembly;
 use crate::carried::essence;
 use crate::ledger::Ledger;
-use crate::reason::Reason;
+use crate::reason::{self, Reason};
 use crate::store::{MAX_REFERENCE_BYTES, Stores};
 use crate::turn::Turn;
 
@@ -71,11 +71,11 @@ impl Artifacts<'_> {
             }
         }
         let has = |status| objects.iter().any(|outcome| outcome.status == status);
-        let worst = [Reason::ARTIFACTS_FAULTY, Reason::ARTIFACTS_UNREAD, Reason::ARTIFACTS_UNKNOWN];
+        let worst = [reason::ARTIFACTS_FAULTY, reason::ARTIFACTS_UNREAD, reason::ARTIFACTS_UNKNOWN];
         let reason = match outcomes {
-            None => Reason::ARTIFACTS_TOO_MANY,
+            None => reason::ARTIFACTS_TOO_MANY,
             Some(_) => {
-                worst.into_iter().find(|worst| has(worst.status)).unwrap_or(Reason::ARTIFACTS_SOUND)
+                worst.into_iter().find(|worst| has(worst.status)).unwrap_or(reason::ARTIFACTS_SOUND)
             }
         };
         let signed = objects.iter().filter(|outcome| outcome.expected_sha256.is_some());
@@ -124,7 +124,7 @@ impl Artifacts<'_> {
             for carried in &turn.carried {
                 let id = &carried.object_id;
                 outcomes.entry((envelope, id.clone())).or_insert_with(|| {
-                    outcome(Reason::ARTIFACT_NOT_SIGNED, envelope, turn.id.clone(), id)
+                    outcome(reason::ARTIFACT_NOT_SIGNED, envelope, turn.id.clone(), id)
                 });
             }
         }
@@ -137,13 +137,13 @@ impl Artifacts<'_> {
         let mut carried = carried.filter(|carried| carried.object_id == object_id).peekable();
         let is_carried = carried.peek().is_some();
         let in_transport = match turn {
-            None => Some(Reason::ARTIFACT_TURN_UNAVAILABLE),
-            Some(_) if !is_carried => Some(Reason::ARTIFACT_NOT_CARRIED),
+            None => Some(reason::ARTIFACT_TURN_UNAVAILABLE),
+            Some(_) if !is_carried => Some(reason::ARTIFACT_NOT_CARRIED),
             Some(_) => carried.find_map(|carried| carried.fault(artifact)),
         };
         let fetched = (!self.is_misplaced(artifact)).then(|| self.stores.get(request(artifact)));
         let in_store = match &fetched {
-            None => Some(Reason::ARTIFACT_CROSS_TENANT),
+            None => Some(reason::ARTIFACT_CROSS_TENANT),
             Some(Ok(object)) => self.compare(artifact, object, all),
             Some(Err(failure)) => Some(reason_of(*failure)),
         };
@@ -152,7 +152,7 @@ impl Artifacts<'_> {
         let reason = reasons.min_by_key(|reason| reason.status != Status::Finding);
         let (object, turn_id) =
             (fetched.and_then(Result::ok), turn.and_then(|turn| turn.id.clone()));
-        let reason = reason.unwrap_or(Reason::ARTIFACT_VERIFIED);
+        let reason = reason.unwrap_or(reason::ARTIFACT_VERIFIED);
         Outcome {
             carried: is_carried,
             expected_sha256: Some(artifact.sha256),
@@ -174,10 +174,10 @@ impl Artifacts<'_> {
         let stored_type = object.content_type.as_deref().map(essence);
         if has_bytes(signed) && object.is_requested_version && !object.is_superseded {
             if is_encoded {
-                return Some(Reason::ARTIFACT_EXPANDS);
+                return Some(reason::ARTIFACT_EXPANDS);
             }
             if stored_type.is_some_and(|of| of != media_type && !UNSTATED_TYPES.contains(&&*of)) {
-                return Some(Reason::ARTIFACT_TYPE_CHANGED);
+                return Some(reason::ARTIFACT_TYPE_CHANGED);
             }
             stored::put(&mark, &(), self.ledger.retention);
             return None;
@@ -185,15 +185,15 @@ impl Artifacts<'_> {
         let subtype = media_type.rsplit(['/', '+']).next().unwrap_or_default();
         let is_compressed = COMPRESSED_TYPES.contains(&subtype.trim_start_matches("x-"));
         Some(if stored::get::<()>(&mark).is_some() {
-            Reason::ARTIFACT_MUTATED
+            reason::ARTIFACT_MUTATED
         } else if !has_bytes(signed) && all.iter().any(has_bytes) {
-            Reason::ARTIFACT_SWAPPED
+            reason::ARTIFACT_SWAPPED
         } else if is_encoded || (is_compressed && object.size > signed.byte_length) {
-            Reason::ARTIFACT_EXPANDS
+            reason::ARTIFACT_EXPANDS
         } else if object.size < signed.byte_length {
-            Reason::ARTIFACT_TRUNCATED
+            reason::ARTIFACT_TRUNCATED
         } else {
-            Reason::ARTIFACT_REPLACED
+            reason::ARTIFACT_REPLACED
         })
     }
 
@@ -214,12 +214,12 @@ fn request(artifact: &Artifact) -> Request {
 
 fn reason_of(failure: Failure) -> Reason {
     match failure {
-        Failure::NotGranted => Reason::ARTIFACT_NOT_GRANTED,
-        Failure::Mutable => Reason::ARTIFACT_MUTABLE,
-        Failure::Missing => Reason::ARTIFACT_MISSING,
-        Failure::TooLarge => Reason::ARTIFACT_TOO_LARGE,
-        Failure::Redirected => Reason::ARTIFACT_REDIRECTED,
-        Failure::Unavailable => Reason::ARTIFACT_STORE_UNAVAILABLE,
+        Failure::NotGranted => reason::ARTIFACT_NOT_GRANTED,
+        Failure::Mutable => reason::ARTIFACT_MUTABLE,
+        Failure::Missing => reason::ARTIFACT_MISSING,
+        Failure::TooLarge => reason::ARTIFACT_TOO_LARGE,
+        Failure::Redirected => reason::ARTIFACT_REDIRECTED,
+        Failure::Unavailable => reason::ARTIFACT_STORE_UNAVAILABLE,
     }
 }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::artifacts::{self, Artifacts};
 use crate::content;
 use crate::ledger::{Ledger, VerifiedStart};
-use crate::reason::Reason;
+use crate::reason::{self, Reason};
 use crate::store::Stores;
 use crate::turn::{Place, Turn};
 
@@ -96,7 +96,7 @@ impl Assembly {
     fn finding(&self, reason: Reason) -> Finding {
         Finding {
             expected_turn_count: self.expected,
-            ..reason.finding(self.conversation_id.clone())
+            ..reason::record(reason, self.conversation_id.clone())
         }
     }
 
@@ -159,7 +159,7 @@ impl Assemblies<'_> {
 
     pub fn close(&self, key: &[u8], findings: &mut Findings) {
         if let Some((assembly, _)) = self.retry(key, findings) {
-            let finding = assembly.finding(Reason::POPULATION_INCOMPLETE);
+            let finding = assembly.finding(reason::POPULATION_INCOMPLETE);
             self.report(&assembly, (finding, false), findings);
             state::delete(key);
         }
@@ -213,10 +213,10 @@ impl Assemblies<'_> {
         let Some(expected) =
             usize::try_from(assembly.expected).ok().filter(|&expected| expected <= listed)
         else {
-            return Ok((assembly.finding(Reason::POPULATION_INCOMPLETE), false));
+            return Ok((assembly.finding(reason::POPULATION_INCOMPLETE), false));
         };
         if assembly.is_too_large() {
-            return Ok((assembly.finding(Reason::POPULATION_TOO_LARGE), false));
+            return Ok((assembly.finding(reason::POPULATION_TOO_LARGE), false));
         }
         let conversation = Place::anywhere_in(&assembly.conversation_id).conversation;
         let start = self.ledger.verified_start(conversation).unwrap_or_default();
@@ -259,7 +259,7 @@ impl Assemblies<'_> {
                 content_sha256: assembly.contents.get(index).copied(),
             };
             if let Some(reason) = if index == expected {
-                Some(Reason::EXTRA_TURN)
+                Some(reason::EXTRA_TURN)
             } else {
                 turn.fault(self.keys, &place)
             } {
@@ -275,7 +275,7 @@ impl Assemblies<'_> {
                 &VerifiedStart { fingerprint, turn_ids, signings },
             );
         }
-        Ok((assembly.finding_after(expected, Reason::VERIFIED, None), carries))
+        Ok((assembly.finding_after(expected, reason::VERIFIED, None), carries))
     }
 }
 

@@ -6,7 +6,7 @@ use sealpipe_evidence::artifact::{Artifact, MAX_PER_TURN};
 use sealpipe_sdk::json::{Kind, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::reason::Reason;
+use crate::reason::{self, Reason};
 
 /// No signature covers these texts, so only their digests are kept.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,11 +58,11 @@ impl Carried {
     pub fn fault(&self, signed: &Artifact) -> Option<Reason> {
         let want = Self::new("", &signed.locator, &signed.version_id, &signed.media_type);
         if self.locator != want.locator {
-            Some(Reason::ARTIFACT_SWAPPED)
+            Some(reason::ARTIFACT_SWAPPED)
         } else if self.version != want.version {
-            Some(Reason::ARTIFACT_REPLACED)
+            Some(reason::ARTIFACT_REPLACED)
         } else {
-            (self.media_type != want.media_type).then_some(Reason::ARTIFACT_TYPE_CHANGED)
+            (self.media_type != want.media_type).then_some(reason::ARTIFACT_TYPE_CHANGED)
         }
     }
 }

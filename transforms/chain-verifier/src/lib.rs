@@ -129,8 +129,8 @@ impl Detector for ChainVerifier {
 
     fn object(&self, input: &Input, objection: Objection, findings: &mut Findings) {
         let reason = match objection {
-            Objection::Conflict => Reason::EVENT_ID_CONFLICT,
-            Objection::StateFull => Reason::STATE_FULL,
+            Objection::Conflict => reason::EVENT_ID_CONFLICT,
+            Objection::StateFull => reason::STATE_FULL,
         };
         match input {
             Input::Turn(arrival) => {
@@ -258,16 +258,16 @@ impl ChainVerifier {
         let reason = match authenticated {
             Ok((manifest, digest)) => match Assembly::new(manifest, about.clone()) {
                 Some(assembly) => return Some((Input::Manifest(assembly), digest)),
-                None => Reason::MANIFEST_SCHEMA_MISMATCH,
+                None => reason::MANIFEST_SCHEMA_MISMATCH,
             },
-            Err(Unauthentic::Malformed) => Reason::MANIFEST_SCHEMA_MISMATCH,
-            Err(Unauthentic::KeyUnavailable) => Reason::MANIFEST_KEY_UNAVAILABLE,
-            Err(Unauthentic::SignatureInvalid) => Reason::MANIFEST_SIGNATURE_INVALID,
-            Err(Unauthentic::KeyNotAuthorized) => Reason::MANIFEST_KEY_NOT_AUTHORIZED,
+            Err(Unauthentic::Malformed) => reason::MANIFEST_SCHEMA_MISMATCH,
+            Err(Unauthentic::KeyUnavailable) => reason::MANIFEST_KEY_UNAVAILABLE,
+            Err(Unauthentic::SignatureInvalid) => reason::MANIFEST_SIGNATURE_INVALID,
+            Err(Unauthentic::KeyNotAuthorized) => reason::MANIFEST_KEY_NOT_AUTHORIZED,
         };
         findings.report(
             reason.code,
-            &reason.finding(claim("conversation_id").unwrap_or_default()),
+            &reason::record(reason, claim("conversation_id").unwrap_or_default()),
             &about,
         );
         None
@@ -278,11 +278,11 @@ impl Arrival {
     /// Content may follow in another copy, so its absence is for a manifest to report.
     fn fault(&self, keys: &Keys) -> Option<Reason> {
         let fault = self.turn.fault(keys, &Place::anywhere_in(&self.conversation_id));
-        fault.filter(|reason| *reason != Reason::CONTENT_UNAVAILABLE)
+        fault.filter(|reason| *reason != reason::CONTENT_UNAVAILABLE)
     }
 
     fn report(&self, reason: Reason, findings: &mut Findings) {
-        let mut finding = reason.finding(self.conversation_id.clone());
+        let mut finding = reason::record(reason, self.conversation_id.clone());
         finding.failing_turn_id.clone_from(&self.turn.id);
         findings.report(
             reason.code,

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::carried::Carried;
 use crate::content::Content;
-use crate::reason::Reason;
+use crate::reason::{self, Reason};
 use crate::store::Stores;
 
 const PAYLOAD_FIELDS: [&str; 12] = [
@@ -75,15 +75,15 @@ pub struct Signing {
 impl Signing {
     /// Against today's registry, so that a revocation also reaches turns that were stored before it.
     pub fn check(&self, keys: &Keys) -> Result<(), Reason> {
-        let key = keys.key(self.signer).ok_or(Reason::KEY_UNAVAILABLE)?;
+        let key = keys.key(self.signer).ok_or(reason::KEY_UNAVAILABLE)?;
         let is_in_period = |micros: &i64| {
             Timestamp::from_microsecond(*micros).is_ok_and(|time| key.is_valid_at(time))
         };
         require(
             key.serves(Purpose::Turns) && self.times.iter().flatten().all(is_in_period),
-            Reason::KEY_NOT_AUTHORIZED,
+            reason::KEY_NOT_AUTHORIZED,
         )?;
-        require(key.roles.contains(&self.role), Reason::ROLE_NOT_AUTHORIZED)
+        require(key.roles.contains(&self.role), reason::ROLE_NOT_AUTHORIZED)
     }
 }
 
@@ -180,13 +180,13 @@ impl Turn {
     }
 
     fn check_binding(&self, place: &Place) -> Result<Role, Reason> {
-        require(self.shape != Shape::BadEnvelope, Reason::ENVELOPE_SCHEMA_MISMATCH)?;
-        require(self.shape != Shape::BadPayload, Reason::PAYLOAD_SCHEMA_MISMATCH)?;
-        require(self.shape != Shape::UnsupportedVersion, Reason::UNSUPPORTED_VERSION)?;
-        require(self.conversation == Some(place.conversation), Reason::CROSS_CONVERSATION)?;
-        require(fits(self.index, place.index), Reason::REORDERED_OR_MISSING)?;
-        require(fits(self.previous, place.previous), Reason::PREDECESSOR_MISMATCH)?;
-        self.role.ok_or(Reason::UNRECOGNIZED_ROLE)
+        require(self.shape != Shape::BadEnvelope, reason::ENVELOPE_SCHEMA_MISMATCH)?;
+        require(self.shape != Shape::BadPayload, reason::PAYLOAD_SCHEMA_MISMATCH)?;
+        require(self.shape != Shape::UnsupportedVersion, reason::UNSUPPORTED_VERSION)?;
+        require(self.conversation == Some(place.conversation), reason::CROSS_CONVERSATION)?;
+        require(fits(self.index, place.index), reason::REORDERED_OR_MISSING)?;
+        require(fits(self.previous, place.previous), reason::PREDECESSOR_MISMATCH)?;
+        self.role.ok_or(reason::UNRECOGNIZED_ROLE)
     }
 
     fn check_signer(&self, keys: &Keys, role: Role) -> Result<(), Reason> {
@@ -194,8 +194,8 @@ impl Turn {
             Some(Ok(signer)) => {
                 Signing { signer, role, times: self.issued_at.map(|time| [time; 2]) }.check(keys)
             }
-            Some(Err(Unauthentic::KeyUnavailable)) => Err(Reason::KEY_UNAVAILABLE),
-            _ => Err(Reason::SIGNATURE_INVALID),
+            Some(Err(Unauthentic::KeyUnavailable)) => Err(reason::KEY_UNAVAILABLE),
+            _ => Err(reason::SIGNATURE_INVALID),
         }
     }
 
@@ -214,8 +214,8 @@ impl Turn {
     }
 
     fn check_use(&self, place: &Place) -> Result<(), Reason> {
-        require(!place.id_is_taken, Reason::REPLAYED)?;
-        let time = self.issued_at.ok_or(Reason::NOT_FRESH)?;
+        require(!place.id_is_taken, reason::REPLAYED)?;
+        let time = self.issued_at.ok_or(reason::NOT_FRESH)?;
         let is_outside = |fresh: &Option<RangeInclusive<i64>>| {
             fresh.as_ref().is_some_and(|fresh| !fresh.contains(&time))
         };
@@ -226,14 +226,14 @@ impl Turn {
             }
             None => !is_outside(&place.fresh_for_assembly),
         };
-        require(is_fresh, Reason::NOT_FRESH)?;
+        require(is_fresh, reason::NOT_FRESH)?;
         let assembler_agrees =
             place.content_sha256.is_none() || place.content_sha256 == self.content_sha256;
-        require(assembler_agrees && self.content != Content::Differs, Reason::CONTENT_MISMATCH)?;
-        require(self.content != Content::Unresolved, Reason::CONTENT_STORE_UNAVAILABLE)?;
-        require(self.content != Content::Absent, Reason::CONTENT_UNAVAILABLE)?;
+        require(assembler_agrees && self.content != Content::Differs, reason::CONTENT_MISMATCH)?;
+        require(self.content != Content::Unresolved, reason::CONTENT_STORE_UNAVAILABLE)?;
+        require(self.content != Content::Absent, reason::CONTENT_UNAVAILABLE)?;
         // It was fresh when it was used, so the delay may be our own downtime.
-        require(!is_outside(&place.fresh_on_receipt), Reason::RECEIVED_LATE)
+        require(!is_outside(&place.fresh_on_receipt), reason::RECEIVED_LATE)
     }
 }
 

@@ -16,7 +16,7 @@ use sealpipe_sdk::json::{Indexer, Value};
 use sealpipe_sdk::{ConfigError, Setup, signatures};
 use serde::Serialize;
 
-use crate::reason::{Reason, require};
+use crate::reason::{self, Reason, require};
 use crate::retrieved::{IDENTITY, Retrieved};
 
 const ENVELOPE_FIELDS: [&str; 6] = [
@@ -155,11 +155,11 @@ impl Checks {
         });
         let (preflight, verify) = stages.unwrap_or_else(|reason| (Err(reason), Err(reason)));
         let outcome =
-            *preflight.as_ref().err().or(verify.as_ref().err()).unwrap_or(&Reason::VERIFIED);
+            *preflight.as_ref().err().or(verify.as_ref().err()).unwrap_or(&reason::VERIFIED);
         let claim = |name| chunk.metadata(name).map(|text| input::bounded(&text));
         Checked {
             outcome,
-            admitted: outcome == Reason::VERIFIED,
+            admitted: outcome == reason::VERIFIED,
             status: outcome.status,
             reason: outcome.code,
             chunk_id: claim("chunk_id"),
@@ -180,35 +180,35 @@ impl Checks {
         now: i64,
         then: impl FnOnce(&Manifest<'_>) -> T,
     ) -> Result<T, Reason> {
-        let ((key, version), fetched) = chunk.locator().zip(fetched).ok_or(Reason::LOCATOR)?;
+        let ((key, version), fetched) = chunk.locator().zip(fetched).ok_or(reason::LOCATOR)?;
         let object = fetched.as_ref().map_err(|failure| match failure {
-            Failure::NotGranted | Failure::Mutable => Reason::LOCATOR,
-            Failure::Missing => Reason::MANIFEST_UNAVAILABLE,
-            Failure::TooLarge => Reason::ENVELOPE_SCHEMA,
-            Failure::Redirected | Failure::Unavailable => Reason::STORE_UNAVAILABLE,
+            Failure::NotGranted | Failure::Mutable => reason::LOCATOR,
+            Failure::Missing => reason::MANIFEST_UNAVAILABLE,
+            Failure::TooLarge => reason::ENVELOPE_SCHEMA,
+            Failure::Redirected | Failure::Unavailable => reason::STORE_UNAVAILABLE,
         })?;
         let retain_until = self.retained_until(object, now)?;
         let is_whole = object.start.len() as u64 == object.size;
         let document = Indexer::new(MAX_DEPTH).parse(&object.start).ok();
         let document = document
             .filter(|document| is_whole && document.facts.duplicate_key.is_none())
-            .ok_or(Reason::ENVELOPE_SCHEMA)?;
+            .ok_or(reason::ENVELOPE_SCHEMA)?;
         let envelope = document.root();
-        require(has_exactly(envelope, &ENVELOPE_FIELDS), Reason::ENVELOPE_SCHEMA)?;
-        let record = envelope.get("record").ok_or(Reason::ENVELOPE_SCHEMA)?;
+        require(has_exactly(envelope, &ENVELOPE_FIELDS), reason::ENVELOPE_SCHEMA)?;
+        let record = envelope.get("record").ok_or(reason::ENVELOPE_SCHEMA)?;
         Ok(then(&Manifest { key: &key, version: &version, retain_until, envelope, record }))
     }
 
     fn retained_until(&self, object: &Object, now: i64) -> Result<Timestamp, Reason> {
-        require(object.is_requested_version, Reason::MANIFEST_UNAVAILABLE)?;
-        require(object.is_locked, Reason::NOT_LOCKED)?;
+        require(object.is_requested_version, reason::MANIFEST_UNAVAILABLE)?;
+        require(object.is_locked, reason::NOT_LOCKED)?;
         let minimum = now + i64::from(self.policy.minimum_remaining_retention_seconds) * 1_000_000;
         let until = object.retain_until.filter(|&until| until > minimum);
-        until.and_then(|until| Timestamp::from_microsecond(until).ok()).ok_or(Reason::RETENTION)
+        until.and_then(|until| Timestamp::from_microsecond(until).ok()).ok_or(reason::RETENTION)
     }
 
     fn preflight(&self, manifest: &Manifest<'_>) -> Result<Preflight, Reason> {
-        require(has_exactly(manifest.record, &RECORD_FIELDS), Reason::RECORD_SCHEMA)?;
+        require(has_exactly(manifest.record, &RECORD_FIELDS), reason::RECORD_SCHEMA)?;
         self.signer(manifest)?;
         Ok(Preflight {
             policy_version: self.policy.policy_version.clone(),
@@ -225,28 +225,28 @@ impl Checks {
         (chunk_sha256, embedding_sha256): Digests,
     ) -> Result<Verification, Reason> {
         let Manifest { key, envelope, record, .. } = *manifest;
-        require(key.starts_with(KEY_ROOT), Reason::LOCATOR)?;
-        require(says(envelope, "schema_version", EnvelopeVersion::TEXT), Reason::ENVELOPE_VERSION)?;
-        require(says(record, "schema_version", RecordVersion::TEXT), Reason::RECORD_SCHEMA)?;
-        let message = canonical::to_vec(record).map_err(|_| Reason::RECORD_SCHEMA)?;
+        require(key.starts_with(KEY_ROOT), reason::LOCATOR)?;
+        require(says(envelope, "schema_version", EnvelopeVersion::TEXT), reason::ENVELOPE_VERSION)?;
+        require(says(record, "schema_version", RecordVersion::TEXT), reason::RECORD_SCHEMA)?;
+        let message = canonical::to_vec(record).map_err(|_| reason::RECORD_SCHEMA)?;
         let record_sha256 = sha256(&message);
-        require(digest(envelope, "record_sha256") == Some(record_sha256), Reason::RECORD_DIGEST)?;
-        require(key.ends_with(&format!("/{record_sha256}.json")), Reason::KEY_DIGEST)?;
+        require(digest(envelope, "record_sha256") == Some(record_sha256), reason::RECORD_DIGEST)?;
+        require(key.ends_with(&format!("/{record_sha256}.json")), reason::KEY_DIGEST)?;
 
         let (signing_key_id, public_key) = self.signer(manifest)?;
         let signature = text(envelope, "signature")
             .and_then(|text| BASE64_STANDARD.decode(text).ok())
             .filter(|_| says(envelope, "signing_algorithm", Algorithm::TEXT));
         let holds = |signature: Vec<u8>| signatures::verify_p256(public_key, &message, &signature);
-        require(signature.is_some_and(holds), Reason::SIGNATURE)?;
+        require(signature.is_some_and(holds), reason::SIGNATURE)?;
 
         let agrees = |name| chunk.metadata(name).is_some_and(|claim| says(record, name, &claim));
-        require(IDENTITY.into_iter().all(agrees), Reason::IDENTITY)?;
-        let chunk_sha256 = chunk_sha256.ok_or(Reason::CHUNK_UNAVAILABLE)?;
-        require(digest(record, "chunk_sha256") == Some(chunk_sha256), Reason::CHUNK_TAMPERED)?;
-        require(says(record, "embedding_dtype", Dtype::TEXT), Reason::RECORD_SCHEMA)?;
+        require(IDENTITY.into_iter().all(agrees), reason::IDENTITY)?;
+        let chunk_sha256 = chunk_sha256.ok_or(reason::CHUNK_UNAVAILABLE)?;
+        require(digest(record, "chunk_sha256") == Some(chunk_sha256), reason::CHUNK_TAMPERED)?;
+        require(says(record, "embedding_dtype", Dtype::TEXT), reason::RECORD_SCHEMA)?;
         let is_signed = digest(record, "embedding_sha256") == Some(embedding_sha256?);
-        require(is_signed, Reason::EMBEDDING_TAMPERED)?;
+        require(is_signed, reason::EMBEDDING_TAMPERED)?;
         Ok(Verification {
             schema_version: VerificationVersion::V1,
             chunk_id: input::bounded(&chunk.metadata("chunk_id").unwrap_or_default()),
@@ -260,7 +260,7 @@ impl Checks {
 
     fn signer(&self, manifest: &Manifest<'_>) -> Result<(&String, &[u8; 65]), Reason> {
         let id = manifest.envelope.get("signing_key_id").and_then(Value::as_str);
-        id.and_then(|id| self.keys.get_key_value(&*id)).ok_or(Reason::SIGNER)
+        id.and_then(|id| self.keys.get_key_value(&*id)).ok_or(reason::SIGNER)
     }
 }
 

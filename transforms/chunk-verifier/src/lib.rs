@@ -108,7 +108,7 @@ impl Transform for ChunkVerifier {
             schema_version: DecisionVersion::V1,
             control_id: CONTROL,
             request_id: request_id.as_deref(),
-            admitted: reason == Reason::VERIFIED,
+            admitted: reason == reason::VERIFIED,
             status: reason.status,
             reason: reason.code,
         };
@@ -147,8 +147,9 @@ impl ChunkVerifier {
             Ok(chunks) => chunks.map(check).collect(),
             Err(reason) => return (reason, Vec::new()),
         };
-        let worst = chunks.iter().map(|chunk| chunk.outcome).min_by_key(|reason| reason.rank());
-        (worst.unwrap_or(Reason::RETRIEVAL_EMPTY), chunks)
+        let worst =
+            chunks.iter().map(|chunk| chunk.outcome).min_by_key(|reason| reason::rank(*reason));
+        (worst.unwrap_or(reason::RETRIEVAL_EMPTY), chunks)
     }
 }
 
@@ -163,8 +164,8 @@ fn request_id(event: Value<'_>) -> Option<String> {
 /// A receipt that named no request could be shown for any, so such an event is malformed.
 fn chunks_of(event: Value<'_>) -> Result<impl Iterator<Item = Retrieved<'_>>, Reason> {
     let chunks = event.get("chunks").filter(|chunks| chunks.kind() == Kind::Array);
-    let (chunks, _) = chunks.zip(request_id(event)).ok_or(Reason::RETRIEVAL_MALFORMED)?;
-    require(chunks.elements().count() <= MAX_CHUNKS, Reason::RETRIEVAL_TOO_LARGE)?;
+    let (chunks, _) = chunks.zip(request_id(event)).ok_or(reason::RETRIEVAL_MALFORMED)?;
+    require(chunks.elements().count() <= MAX_CHUNKS, reason::RETRIEVAL_TOO_LARGE)?;
     Ok(chunks.elements().map(Retrieved))
 }
 

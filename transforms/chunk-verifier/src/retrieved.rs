@@ -8,7 +8,7 @@ use sealpipe_evidence::Digest;
 use sealpipe_evidence::chunk::{embedding_bytes, embedding_values};
 use sealpipe_sdk::json::{Editor, Kind, Value};
 
-use crate::reason::Reason;
+use crate::reason::{self, Reason};
 
 /// What the metadata and the signed record both state.
 pub const IDENTITY: [&str; 4] =
@@ -40,12 +40,12 @@ impl<'a> Retrieved<'a> {
     pub fn embedding_sha256(self) -> Result<Digest, Reason> {
         let given = |name| self.0.get(name).filter(|value| !value.is_null());
         let bytes = match (given("embedding"), given("embedding_b64")) {
-            (None, None) => return Err(Reason::EMBEDDING_UNAVAILABLE),
+            (None, None) => return Err(reason::EMBEDDING_UNAVAILABLE),
             (Some(array), None) => embedding_bytes(embedding_values(array)),
             (None, Some(encoded)) => encoded.as_str().and_then(|encoded| unpack(&encoded)),
             (Some(_), Some(_)) => None,
         };
-        bytes.map(|bytes| sha256(&bytes)).ok_or(Reason::EMBEDDING_INVALID)
+        bytes.map(|bytes| sha256(&bytes)).ok_or(reason::EMBEDDING_INVALID)
     }
 }
 
