@@ -1,10 +1,11 @@
 //! Reading what events and signed policies hold.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sealpipe_evidence::Digest;
-use sealpipe_sdk::json::{Kind, Value};
+use sealpipe_sdk::json::{Indexer, Kind, Problem, Value};
 use sealpipe_sdk::{ConfigError, Event, Setup, digest};
 use serde::de::DeserializeOwned;
 
@@ -75,13 +76,20 @@ pub fn policy<T: DeserializeOwned>(setup: &Setup, option: &str) -> Result<Option
     let Some(file) = setup.policies().find(|file| file.option_name == option) else {
         return Ok(None);
     };
-    serde_json::from_str(file.text()?).map(Some).map_err(|error| {
-        ConfigError::new(
-            option,
-            format!("{}: {error}", file.path),
-            "correct the document and sign it again",
-        )
-    })
+    let refuse = |problem: &dyn Display| {
+        let fix = "correct the document and sign it again";
+        ConfigError::new(option, format!("{}: {problem}", file.path), fix)
+    };
+    let text = file.text()?;
+    let policy = serde_json::from_str(text).map_err(|error| refuse(&error))?;
+    // serde lets the last of a map's repeated keys win, and reads a struct from an array too.
+    let document =
+        Indexer::new(usize::MAX).parse(text.as_bytes()).map_err(|error| refuse(&error))?;
+    match (document.facts.duplicate_key, document.root().kind()) {
+        (Some(at), _) => Err(refuse(&Problem::DuplicateKey.at(at))),
+        (None, Kind::Object) => Ok(Some(policy)),
+        (None, _) => Err(refuse(&Problem::NotAnObject.at(0))),
+    }
 }
 
 pub fn required_policy<T: DeserializeOwned>(setup: &Setup, option: &str) -> Result<T, ConfigError> {
