@@ -4,6 +4,7 @@ mod apply;
 mod archive;
 mod attach;
 mod chunks;
+mod gates;
 mod logging;
 mod module;
 mod produce;
@@ -46,6 +47,7 @@ enum Command {
     Sign(signing::Sign),
     Verify(signing::Verify),
     VerifyReceipt(chunks::VerifyReceipt),
+    VerifyGates(gates::VerifyGates),
     #[command(subcommand)]
     Produce(produce::Produce),
     /// Verify a sealed archive, prove an event, or test a bucket
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
         Command::Sign(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::VerifyReceipt(command) => command.run(),
+        Command::VerifyGates(command) => command.run(),
         Command::Produce(command) => command.run(),
         Command::Archive(command) => command.run(),
         Command::Module(command) => command.run(),

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 
 use crate::signing::{failed, usage};
 
-/// Sign the events that the detectors judge. Each is printed as one line of JSON
+/// Sign the events that the detectors judge. Each is printed as one line
 #[derive(Subcommand)]
 pub enum Produce {
     Key(Key),
@@ -36,6 +36,7 @@ pub enum Produce {
     Manifest(Manifest),
     Challenge(Issue),
     Reply(Reply),
+    Gate(crate::gates::Gate),
     Chunks(crate::chunks::Chunks),
 }
 
@@ -47,6 +48,7 @@ impl Produce {
             Self::Registry { policy_version } => print_registry(policy_version),
             Self::Turn(command) => command.run(),
             Self::Attach(command) => command.run(),
+            Self::Gate(command) => command.run(),
             Self::Chunks(command) => return command.run(),
             Self::Manifest(command) => command.run(),
             Self::Challenge(command) => return command.run(),
@@ -87,7 +89,7 @@ pub struct Entry {
     /// A key from `sealpipe produce key`
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
-    /// turns, manifests or canaries
+    /// turns, manifests, canaries or gates
     #[arg(long, value_parser = word::<Purpose>)]
     purpose: Purpose,
     /// The roles that a key for turns may sign as, such as system,user
@@ -313,7 +315,7 @@ impl Reply {
 }
 
 /// A value as the records spell it.
-fn word<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn word<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     parse_options(text.into()).map_err(|error| error.fix)
 }
 

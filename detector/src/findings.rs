@@ -20,7 +20,6 @@ pub struct Findings {
     pub(crate) awaited_by_caller: Vec<Vec<u8>>,
     /// The ids of earlier events that have just had their final result.
     pub(crate) settled: Vec<String>,
-    /// The JSON members that name the module and its policies.
     provenance: String,
 }
 
@@ -44,21 +43,25 @@ impl Findings {
     pub const OUTPUT: &str = "findings";
 
     pub fn new(setup: &Setup) -> Self {
-        let policies: BTreeMap<_, _> =
-            crate::gather(setup.policies().map(|policy| (&policy.option_name, &policy.sha256)));
-        let provenance = format!(
-            r#""module_sha256":"{}","policy_sha256s":{}"#,
-            setup.module_sha256(),
-            to_json(&policies)
-        );
         Self {
             moment: Moment::default(),
             event_id: None,
             reported: Vec::new(),
             awaited_by_caller: Vec::new(),
             settled: Vec::new(),
-            provenance,
+            provenance: Self::provenance(setup),
         }
+    }
+
+    /// The JSON members that name the module and its policies.
+    pub fn provenance(setup: &Setup) -> String {
+        let policies: BTreeMap<_, _> =
+            crate::gather(setup.policies().map(|policy| (&policy.option_name, &policy.sha256)));
+        format!(
+            r#""module_sha256":"{}","policy_sha256s":{}"#,
+            setup.module_sha256(),
+            to_json(&policies)
+        )
     }
 
     /// Makes this the event under way.

@@ -73,6 +73,11 @@ impl Keys {
         })
     }
 
+    /// The keys of one purpose, revoked or not, for records that are signed in another form.
+    pub fn into_listed_for(self, purpose: Purpose) -> impl Iterator<Item = (Key, [u8; 32])> {
+        self.by_name.into_values().filter(move |(key, _)| key.purpose == purpose)
+    }
+
     /// The payload and signature of a `{payload, signature_b64}` that has no other field.
     pub fn unwrap(signed: Value<'_>) -> Option<(Value<'_>, Value<'_>)> {
         signed
@@ -113,7 +118,8 @@ impl Keys {
             Some((checked, claim, holds)) if checked == payload.raw() => (claim, holds),
             _ => {
                 let claim = self.claim(payload, signature)?;
-                let holds = signatures::verify_each_ed25519(&[claim.check()]) == [true];
+                let holds =
+                    signatures::verify_ed25519(&claim.public_key, &claim.message, &claim.signature);
                 (claim, holds)
             }
         };

@@ -5,6 +5,7 @@ pub mod canary;
 pub mod canonical;
 pub mod chunk;
 mod digest;
+pub mod gate;
 pub mod reason;
 pub mod receipt;
 pub mod registry;

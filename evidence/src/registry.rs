@@ -44,6 +44,7 @@ pub enum Purpose {
     Turns,
     Manifests,
     Canaries,
+    Gates,
 }
 
 impl Registry {

@@ -25,5 +25,5 @@ pub use reload::{ConfigFile, Reloads};
 pub use run::{DataDirInUse, Pipeline, RELOAD_LOG};
 pub use single_module::SingleModule;
 pub use summary::Summary;
-pub use trial::{Differences, Speed, Trials};
+pub use trial::{Differences, Rerun, Speed, Trials};
 pub use unit_tests::{TestResult, TestRun, run_tests, validate_security_events};

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair, Signature};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sealpipe_evidence::registry::{self, Purpose};
 use sealpipe_evidence::turn::Role;
@@ -102,8 +102,12 @@ impl SigningKey {
     /// If the payload has no JSON form, such as a map whose keys are not text.
     pub fn sign<T: Serialize + Clone>(&self, payload: &T) -> Signed<T> {
         let message = canonical::serialize(payload).expect("a payload has a JSON form");
-        let signature_b64 = BASE64_STANDARD.encode(self.pair.sign(&message));
+        let signature_b64 = BASE64_STANDARD.encode(self.sign_bytes(&message));
         Signed { payload: payload.clone(), signature_b64 }
+    }
+
+    pub(crate) fn sign_bytes(&self, message: &[u8]) -> Signature {
+        self.pair.sign(message)
     }
 }
 

@@ -25,7 +25,8 @@ enum Task {
     },
     /// Time a release build of the whole pipeline
     Bench {
-        /// Only these benchmarks
+        /// Only these benchmarks, and their options
+        #[arg(allow_hyphen_values = true)]
         names: Vec<OsString>,
     },
     /// Run a folder of conformance vectors through the real modules

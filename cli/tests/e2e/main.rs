@@ -15,6 +15,7 @@ mod detectors;
 mod files;
 mod firehose;
 mod flow;
+mod gates;
 mod http_server;
 mod http_sink;
 mod interleaving;

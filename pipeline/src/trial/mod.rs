@@ -1,9 +1,10 @@
-//! Tries a module on a file of events, outside any pipeline, to [`diff`] or [`bench`] it.
+//! Tries a module on a file of events, outside any pipeline, to [`diff`], [`bench`] or [`rerun`] it.
 //!
 //! It is verified, sandboxed and fed as in a run. Its keys and state go to a scratch folder.
 
 mod bench;
 mod diff;
+mod rerun;
 mod withheld;
 
 use std::fs::File;
@@ -21,6 +22,7 @@ use tempfile::TempDir;
 
 pub use self::bench::Speed;
 pub use self::diff::Differences;
+pub use self::rerun::Rerun;
 use crate::plan::Part;
 use crate::run::{open_state, reject_sealer};
 use crate::{Keys, Plan, Services, SingleModule};

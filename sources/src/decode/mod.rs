@@ -1,6 +1,7 @@
 //! Turns input into events and rejects, the same way for every source.
 //!
 //! - Every line that is not blank becomes exactly one event or one reject.
+//! - A gate event needs no JSON around it. Any other bare token may be a credential, and is rejected.
 //! - A good line is copied once and indexed once, with its stamps already in place.
 
 mod framer;
@@ -21,6 +22,7 @@ use schemars::JsonSchema;
 use sealpipe_core::{
     BuildContext, ByteSize, Decode, Events, Limits, OptionError, Origin, Original, Outputs, Reject,
 };
+use sealpipe_evidence::gate;
 use sealpipe_json::{Editor, Error, Indexer, Kind, MAX_DOCUMENT_BYTES, Problem, write_string};
 use serde::{Deserialize, Serialize};
 
@@ -119,8 +121,8 @@ impl Decoder {
     pub fn is_whole(&self, line: &[u8]) -> bool {
         let line = line.strip_prefix(BOM).unwrap_or(line).trim_ascii();
         self.codec == Codec::Json
-            && line.ends_with(b"}")
-            && Indexer::new(self.max_depth).parse(line).is_ok()
+            && (line.ends_with(b"}") && Indexer::new(self.max_depth).parse(line).is_ok()
+                || gate::is_whole_token(line))
     }
 
     fn too_large(&self) -> (&'static str, String) {
@@ -191,8 +193,11 @@ impl<'a> Decoded<'a> {
             return Err((Problem::InvalidUtf8.code(), message.into()));
         }
         let pushed = match self.decoder.codec {
+            Codec::Json if gate::is_token(line.trim_ascii()) => {
+                self.push_text(offset, gate::DEFAULT_FIELD, line.trim_ascii())
+            }
             Codec::Json => self.push_json(offset, line),
-            Codec::Bytes => self.push_text(offset, line),
+            Codec::Bytes => self.push_text(offset, MESSAGE_KEY, line),
         };
         pushed.map_err(|error| (error.problem.code(), format!("{error}{}", advice(error, line))))
     }
@@ -221,12 +226,12 @@ impl<'a> Decoded<'a> {
         events.push_with(indexer, MAX_DOCUMENT_BYTES, offset, write)
     }
 
-    fn push_text(&mut self, offset: u64, line: &[u8]) -> Result<(), Error> {
+    fn push_text(&mut self, offset: u64, key: &str, line: &[u8]) -> Result<(), Error> {
         let line =
             str::from_utf8(line).map_err(|bad| Problem::InvalidUtf8.at(bad.valid_up_to()))?;
         self.events.push_with(&mut self.indexer, MAX_DOCUMENT_BYTES, offset, |text| {
             text.push(b'{');
-            write_string(text, MESSAGE_KEY);
+            write_string(text, key);
             text.push(b':');
             write_string(text, line);
             self.stamps.close(offset, text);

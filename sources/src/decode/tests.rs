@@ -158,3 +158,17 @@ proptest! {
         prop_assert_eq!(decode(options(), input.as_bytes(), step), decode(options(), input.as_bytes(), 1 << 20));
     }
 }
+
+#[test]
+fn only_a_gate_event_may_be_a_bare_token() {
+    // In base64: {"typ":"gate-event+jwt"} and {"typ":"JWT"}.
+    let [gate, other] = ["eyJ0eXAiOiJnYXRlLWV2ZW50K2p3dCJ9", "eyJ0eXAiOiJKV1QifQ"]
+        .map(|header| format!("{header}.e30.{}", "A".repeat(86)));
+    let input = format!("\u{feff}{gate}\r\n{other}\n {gate} ");
+    let (events, rejects) = decode(DecodeOptions::default(), input.as_bytes(), 7);
+    assert_eq!((events, rejects.len()), (vec![format!(r#"{{"jws":"{gate}"}}"#); 2], 1));
+
+    let decoder = Decoder::new(DecodeOptions::default(), &Rig::default().build_context()).unwrap();
+    let lines = [&gate[..], &gate[..gate.len() - 1], &other];
+    assert_eq!(lines.map(|line| decoder.is_whole(line.as_bytes())), [true, false, false]);
+}

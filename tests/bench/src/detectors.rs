@@ -1,18 +1,16 @@
 //! The chain verifier, from file to file, with its state and every fsync.
 
 use std::fs::{self, File};
-use std::hint::black_box;
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use ed25519_dalek::{Signer, Verifier};
 use sealpipe_deployment::Deployment;
 use sealpipe_producer::{Assembly, Conversation, NewTurn, Role};
 
-use crate::measure::{Cost, count_lines_with, run_once};
+use crate::measure::{Cost, count_lines_with, native_verification, run_once};
 
+const PAYLOAD_BYTES: usize = 480;
 const CONFIG: &str = r#"
 trust.policies.keys = ["security.pub"]
 sources.app = { type = "file", include = ["in.ndjson"] }
@@ -33,7 +31,7 @@ pub fn turns(sealpipe: &Path) -> anyhow::Result<()> {
     for (label, turns_per_manifest) in [("once", 20), ("at every turn", 1)] {
         let traffic =
             Traffic { conversations: 10_000, turns: 20, interleaved: 2_000, turns_per_manifest };
-        let (cost, native) = (traffic.run(sealpipe)?, native_verification());
+        let (cost, native) = (traffic.run(sealpipe)?, native_verification(PAYLOAD_BYTES));
         let turns = (traffic.conversations * traffic.turns) as u32;
         let (per_turn, per_event) =
             (cost.cpu / turns, cost.cpu / (turns + turns / turns_per_manifest as u32));
@@ -114,19 +112,4 @@ impl Traffic {
         }
         Ok(out.flush()?)
     }
-}
-
-/// The best of several rounds of `ed25519-dalek`'s plain `verify`, on a message the size of a turn's payload.
-fn native_verification() -> Duration {
-    let key = ed25519_dalek::SigningKey::from_bytes(&[7; 32]);
-    let signed: Vec<_> = (0..=255).map(|byte| ([byte; 480], key.sign(&[byte; 480]))).collect();
-    let (public_key, count) = (key.verifying_key(), signed.len() as u32);
-    let round = |_| {
-        let start = Instant::now();
-        assert!(signed.iter().all(|(message, signature)| {
-            black_box(&public_key).verify(message, signature).is_ok()
-        }));
-        start.elapsed() / count
-    };
-    (0..40).map(round).min().expect("there are rounds")
 }

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: times the real binary on generated input, and checks what it gave.
 
 mod detectors;
+mod gates;
 mod measure;
 mod reconcile;
 
@@ -13,6 +14,9 @@ struct Arguments {
     /// The binary to time
     #[arg(long)]
     sealpipe: PathBuf,
+    /// Keep the state of `gates` in this Redis server, and not in the embedded store
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
     /// Only these; by default, all
     benchmarks: Vec<Benchmark>,
 }
@@ -21,6 +25,8 @@ struct Arguments {
 enum Benchmark {
     /// CPU for each turn, against one native Ed25519 verification
     Turns,
+    /// CPU for each gate event, against the same, with windows of 10 and 10,000 events
+    Gates,
     /// Peak memory with a million open conversations
     Conversations,
     /// Peak memory of `reconcile` with ten million ids
@@ -28,11 +34,12 @@ enum Benchmark {
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { sealpipe, benchmarks } = Arguments::parse();
+    let Arguments { sealpipe, redis, benchmarks } = Arguments::parse();
     let sealpipe = sealpipe.canonicalize()?;
     for benchmark in if benchmarks.is_empty() { Benchmark::value_variants() } else { &benchmarks } {
         match benchmark {
             Benchmark::Turns => detectors::turns(&sealpipe)?,
+            Benchmark::Gates => gates::run(&sealpipe, redis.as_deref())?,
             Benchmark::Conversations => detectors::conversations(&sealpipe)?,
             Benchmark::Reconcile => reconcile::run(&sealpipe)?,
         }

@@ -1,12 +1,14 @@
 //! What a whole process costs.
 
 use std::fs::File;
+use std::hint::black_box;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use ed25519_dalek::{Signer, Verifier};
 use wait4::Wait4;
 
 pub struct Cost {
@@ -43,4 +45,20 @@ pub fn count_lines_with(path: &Path, text: &str) -> anyhow::Result<usize> {
     BufReader::new(File::open(path)?)
         .lines()
         .try_fold(0, |count, line| Ok(count + usize::from(line?.contains(text))))
+}
+
+/// The best of several rounds of `ed25519-dalek`'s plain `verify`, on messages of this size.
+pub fn native_verification(bytes: usize) -> Duration {
+    let key = ed25519_dalek::SigningKey::from_bytes(&[7; 32]);
+    let signed: Vec<_> =
+        (0..=255).map(|byte| (vec![byte; bytes], key.sign(&vec![byte; bytes]))).collect();
+    let (public_key, count) = (key.verifying_key(), signed.len() as u32);
+    let round = |_| {
+        let start = Instant::now();
+        assert!(signed.iter().all(|(message, signature)| {
+            black_box(&public_key).verify(message, signature).is_ok()
+        }));
+        start.elapsed() / count
+    };
+    (0..40).map(round).min().expect("there are rounds")
 }

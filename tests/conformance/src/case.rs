@@ -9,11 +9,17 @@ pub struct Case {
     pub input: Value,
     pub expected: Value,
     quirk: Option<String>,
+    differs: Option<String>,
 }
 
 impl Case {
     pub fn parse(line: &str) -> serde_json::Result<Self> {
         serde_json::from_str(line)
+    }
+
+    /// The reference code contradicts the control, and the expected result follows the control.
+    pub fn follows_prose(&self) -> bool {
+        self.differs.is_some()
     }
 
     /// The expected result rests on leniency in the reference code, so refusing the input passes too.

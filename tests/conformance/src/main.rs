@@ -4,6 +4,7 @@ mod canary;
 mod canonical_json;
 mod case;
 mod event_schema;
+mod gate_correlation;
 mod harness;
 #[cfg(test)]
 mod json_schema;
@@ -29,6 +30,7 @@ const RUNNERS: &[(&str, Runner)] = &[
     ("turn_chain", turn_chain::run),
     ("canonical_json", canonical_json::run),
     ("event_schema", event_schema::run),
+    ("gate_correlation", gate_correlation::run),
     ("rag_chunk", rag_chunk::run),
     ("redactor", redactor::run),
 ];

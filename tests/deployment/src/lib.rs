@@ -1,6 +1,7 @@
-//! Sets up both detectors in a folder, with keys made on the spot, for tests and benchmarks.
+//! Sets up the detectors in a folder, with keys made on the spot, for tests and benchmarks.
 
 pub mod bucket;
+pub mod gates;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -75,10 +76,11 @@ pub struct Deployment {
     pub turns: SigningKey,
     pub manifests: SigningKey,
     pub canaries: SigningKey,
+    pub gates: SigningKey,
 }
 
 impl Deployment {
-    /// Writes the public key and the three signed documents that [`CONFIG`] names.
+    /// Writes the public key, the three signed documents that [`CONFIG`] names, and the gates' registry.
     pub fn new(dir: &Path) -> Self {
         let key = |key_id| SigningKey::generate("sealpipe-tests", key_id);
         let security = PrivateKey::generate().expect("the system has a random source");
@@ -90,8 +92,10 @@ impl Deployment {
             turns: key("turns"),
             manifests: key("manifests"),
             canaries: key("canaries"),
+            gates: key("gates"),
         };
         deployment.sign_registry(deployment.registry_keys());
+        deployment.sign_gate_registry(Vec::new());
         deployment.sign_canary_policy(60);
         let supported = json!([{"route": SUPPORTED.route, "model": SUPPORTED.model}]);
         deployment.sign_policy(
