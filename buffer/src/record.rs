@@ -145,8 +145,8 @@ impl Cipher {
 
 #[derive(Default, Serialize, Deserialize)]
 struct StoredOrigin {
-    source: String,
-    file: Option<String>,
+    #[serde(flatten)]
+    origin: Origin,
     provenance: Option<(Revision, Vec<ModuleStamp>, bool)>,
 }
 
@@ -155,17 +155,15 @@ fn origin_json(Batch { events, ack }: &Batch) -> Vec<u8> {
         let modules = known.modules.iter().map(|module| (**module).clone()).collect();
         ((*known.revision).clone(), modules, known.is_unredacted)
     });
-    let Origin { source, file, .. } = &**events.origin();
-    let stored = StoredOrigin { source: source.clone(), file: file.clone(), provenance };
+    let stored = StoredOrigin { origin: Origin::clone(events.origin()), provenance };
     serde_json::to_vec(&stored).expect("strings serialise")
 }
 
 pub fn parse_origin(payload: &[u8]) -> (Origin, Option<Arc<Provenance>>) {
-    let StoredOrigin { source, file, provenance } =
-        serde_json::from_slice(payload).unwrap_or_default();
+    let StoredOrigin { origin, provenance } = serde_json::from_slice(payload).unwrap_or_default();
     let provenance = provenance.map(|(revision, modules, is_unredacted)| {
         let modules = modules.into_iter().map(Arc::new).collect();
         Arc::new(Provenance { revision: Arc::new(revision), modules, is_unredacted })
     });
-    (Origin { source, file, ..Origin::default() }, provenance)
+    (origin, provenance)
 }

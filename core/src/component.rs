@@ -70,7 +70,7 @@ pub trait Sink: Send {
         context: Context,
     ) -> BoxFuture<'static, anyhow::Result<()>>;
 
-    /// Where on this machine its output goes, so that no source reads it.
+    /// Where its output goes, so that no source reads it.
     fn place(&self) -> Option<Place> {
         None
     }

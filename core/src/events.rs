@@ -14,12 +14,16 @@ pub struct Batch {
     pub ack: Ack,
 }
 
-/// The component that brought a run of events in, and the file that it read.
+/// The component that brought a run of events in, and the file or Kafka partition that it read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub source: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<i32>,
     /// When a live source received them, since the Unix epoch. `None` for recorded input, such as a file.
     #[serde(skip)]
     pub received_at_micros: Option<i64>,
@@ -47,7 +51,7 @@ impl Events {
         &self.origin
     }
 
-    /// The byte offset of an event in its file, stream or request.
+    /// The byte offset of an event in its file, stream or request, or its message's Kafka offset.
     pub fn offset(&self, index: usize) -> u64 {
         self.offsets[index]
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use jiff::Timestamp;
 use jiff::fmt::strtime;
@@ -22,6 +22,16 @@ pub enum Place {
     Folder(PathBuf),
     /// What is in it and in no other place is not the pipeline's, and has no business there.
     DataDir(PathBuf),
+    Topic(Topic),
+}
+
+/// A Kafka topic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub name: String,
+    pub servers: Vec<String>,
+    /// The sink sets it before it first writes.
+    pub cluster_id: Arc<OnceLock<String>>,
 }
 
 /// What one time field or one byte of a name can turn into. `0` stands for any digit in a field.
@@ -54,15 +64,18 @@ impl Place {
     /// As the file system has it now.
     pub fn resolved(&self) -> Self {
         let mut place = self.clone();
-        let (Self::File(path) | Self::Timed(path, _) | Self::Folder(path) | Self::DataDir(path)) =
-            &mut place;
-        *path = resolve(path);
+        if let Self::File(path) | Self::Timed(path, _) | Self::Folder(path) | Self::DataDir(path) =
+            &mut place
+        {
+            *path = resolve(path);
+        }
         place
     }
 
     /// Both it and `path` must be resolved.
     pub fn holds(&self, path: &Path) -> bool {
         match self {
+            Self::Topic(_) => false,
             Self::File(file) => path == file,
             Self::Folder(dir) | Self::DataDir(dir) => path.starts_with(dir),
             Self::Timed(dir, runs) => path
@@ -140,9 +153,12 @@ impl OwnOutput {
         self.places().len()
     }
 
+    pub fn all(&self) -> Vec<Place> {
+        self.places().clone()
+    }
+
     pub fn resolved(&self) -> Vec<Place> {
-        let places = self.places().clone();
-        places.iter().map(Place::resolved).collect()
+        self.all().iter().map(Place::resolved).collect()
     }
 
     fn places(&self) -> MutexGuard<'_, Vec<Place>> {

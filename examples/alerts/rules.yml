@@ -32,8 +32,8 @@ groups:
           summary: "{{ $labels.component }} rejects events as {{ $labels.reason }}"
       - alert: SealpipeEventsLost
         expr: >
-          increase(sealpipe_rejected_events_total{reason=~"file_gap|buffer_damaged"}[10m]) > 0
-          or (sealpipe_rejected_events_total{reason=~"file_gap|buffer_damaged"} > 0
+          increase(sealpipe_rejected_events_total{reason=~"file_gap|kafka_gap|buffer_damaged"}[10m]) > 0
+          or (sealpipe_rejected_events_total{reason=~"file_gap|kafka_gap|buffer_damaged"} > 0
               unless sealpipe_rejected_events_total offset 10m)
         labels: { severity: critical }
         annotations:

@@ -9,4 +9,4 @@ mod tls;
 pub use client::{Endpoint, Response};
 pub use failure::{Failure, FailureKind};
 pub use options::refuse_template;
-pub use tls::TlsOptions;
+pub use tls::{TlsOptions, read_pem};

@@ -73,7 +73,7 @@ fn authorities(pem: String) -> Result<Vec<Certificate>, OptionError> {
 }
 
 /// The path is not quoted, since Vector allows a key's own text in its place.
-fn read_pem(key: &str, path: &Path) -> Result<String, OptionError> {
+pub fn read_pem(key: &str, path: &Path) -> Result<String, OptionError> {
     let text = fs::read_to_string(path).map_err(|error| {
         OptionError::new(key, format!("cannot read the file: {error}"), "give a PEM file's path")
     })?;

@@ -6,6 +6,7 @@ mod console;
 pub mod file;
 mod firehose;
 mod http;
+mod kafka;
 mod network;
 
 pub use archive::{Authority, SigningKey, TRUSTING_SINKS, TrustingSink, has_unsealed};
@@ -21,6 +22,7 @@ pub const SINKS: &[Component<dyn Sink>] = &[
     Component::sink::<console::Console>("console").described_by::<console::Console>(),
     Component::sink::<file::FileConfig>("file").described_by::<file::FileConfig>(),
     Component::sink::<http::HttpConfig>("http").described_by::<http::HttpConfig>(),
+    Component::sink::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),
 ];
 
 /// Vector's `encoding` table. Events are JSON already, so there is nothing to choose.

@@ -3,6 +3,7 @@
 pub mod decode;
 pub mod file;
 mod http_server;
+mod kafka;
 mod listener;
 mod one_or_more;
 mod stdin;
@@ -15,5 +16,6 @@ pub const SOURCES: &[Component<dyn Source>] = &[
     Component::source::<file::FileConfig>("file").described_by::<file::FileConfig>(),
     Component::source::<http_server::HttpServerConfig>("http_server")
         .described_by::<http_server::HttpServerConfig>(),
+    Component::source::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),
     Component::source::<stdin::StdinConfig>("stdin").described_by::<stdin::StdinConfig>(),
 ];

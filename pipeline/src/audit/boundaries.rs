@@ -24,6 +24,10 @@ pub struct Boundary {
     pub first_event_digest: Digest,
     pub source: String,
     pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<i32>,
     pub offset: u64,
     pub modules: Vec<ModuleStamp>,
 }
@@ -63,6 +67,8 @@ impl Boundaries {
             first_event_digest: Digest::of(events.documents().line(0)),
             source: events.origin().source.clone(),
             file: events.origin().file.clone(),
+            topic: events.origin().topic.clone(),
+            partition: events.origin().partition,
             offset: events.offset(0),
             modules: self.in_force.clone(),
         })

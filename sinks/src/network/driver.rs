@@ -192,7 +192,7 @@ impl<S: Service> Driver<S> {
         if !accepted.is_empty() {
             self.deliver(accepted, attempt);
             // The service took their neighbours, so the fault is their own.
-            for (event, failure) in refused.drain(..) {
+            for (event, failure) in refused.extract_if(.., |_| S::BLAMES_EACH_EVENT) {
                 self.reject(event, failure).await;
             }
             if deferred.is_empty() {

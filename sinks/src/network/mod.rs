@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{Context, Sink, queue};
 pub use sealpipe_network::{Endpoint, Failure, FailureKind, Response, TlsOptions, aws};
 
@@ -24,6 +25,9 @@ pub use self::options::{BatchOptions, Bounds, Pacing, RequestOptions, secret_hea
 
 /// One protocol for handing events to a remote service.
 pub trait Service: Send + Sync + 'static {
+    /// Whether an event that is refused while its neighbours are accepted is sure to be at fault.
+    const BLAMES_EACH_EVENT: bool = true;
+
     /// What an event of this length, LF included, counts towards `batch.max_bytes`.
     fn size_of(&self, line_bytes: usize) -> usize;
 
@@ -32,6 +36,11 @@ pub trait Service: Send + Sync + 'static {
 
     /// Makes one attempt.
     fn send(&self, body: Bytes) -> impl Future<Output = Reply> + Send;
+
+    /// See [`Sink::place`].
+    fn place(&self) -> Option<Place> {
+        None
+    }
 }
 
 pub enum Reply {
@@ -57,5 +66,9 @@ impl<S: Service> Sink for NetworkSink<S> {
     ) -> BoxFuture<'static, anyhow::Result<()>> {
         let Self { service, bounds, pacing } = *self;
         Box::pin(driver::Driver::new(Arc::new(service), bounds, pacing, context).run(input))
+    }
+
+    fn place(&self) -> Option<Place> {
+        self.service.place()
     }
 }

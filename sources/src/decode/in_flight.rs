@@ -14,9 +14,9 @@ use sealpipe_core::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Decoder, Method};
+use super::{Decoder, MessageDecoder, Messages, Method};
 
-const MAX_BYTES: usize = 6 << 20;
+pub const MAX_BYTES_IN_FLIGHT: usize = 6 << 20;
 /// What a piece costs in bookkeeping along the pipeline, however small it is.
 const PIECE_OVERHEAD: usize = 1 << 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -28,6 +28,7 @@ pub enum Piece {
         offset: u64,
         text: Bytes,
     },
+    Messages(Arc<MessageDecoder>, Arc<Messages>),
     Oversized {
         offset: u64,
         spilled: Spilled,
@@ -41,8 +42,13 @@ pub enum Piece {
 }
 
 impl Piece {
-    fn weight(&self) -> usize {
-        PIECE_OVERHEAD + if let Self::Events { text, .. } = self { text.len() } else { 0 }
+    pub fn weight(&self) -> usize {
+        let input = match self {
+            Self::Events { text, .. } => text.len(),
+            Self::Messages(_, messages) => messages.weight(),
+            _ => 0,
+        };
+        PIECE_OVERHEAD + input
     }
 
     pub fn decode(self, decoder: &Decoder, origin: Arc<Origin>) -> Outputs {
@@ -50,6 +56,7 @@ impl Piece {
             Self::Events { method, offset, text } => {
                 return decoder.decode(&origin, method, offset, &text);
             }
+            Self::Messages(decoder, messages) => return decoder.decode(&origin, &messages),
             Self::Oversized { offset, spilled } => {
                 (offset, decoder.too_large(), Original::Spilled(spilled))
             }
@@ -94,7 +101,7 @@ impl<T> InFlight<T> {
     }
 
     pub fn has_room(&self) -> bool {
-        self.bytes < MAX_BYTES
+        self.bytes < MAX_BYTES_IN_FLIGHT
     }
 
     pub async fn send(&mut self, origin: Arc<Origin>, piece: Option<Piece>, token: T) {

@@ -7,6 +7,7 @@
 mod framer;
 mod framing;
 mod in_flight;
+mod messages;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 
 pub use framer::{Frame, Framer, Window};
 pub use framing::{Framing, Method};
-pub use in_flight::{InFlight, Piece};
+pub use in_flight::{InFlight, MAX_BYTES_IN_FLIGHT, Piece};
+pub use messages::{MessageDecoder, MessageKeys, Messages};
 pub use request::RequestDecoder;
 use schemars::JsonSchema;
 use sealpipe_core::{
@@ -123,6 +125,20 @@ impl Decoder {
         self.codec == Codec::Json
             && (line.ends_with(b"}") && Indexer::new(self.max_depth).parse(line).is_ok()
                 || gate::is_whole_token(line))
+    }
+
+    /// Lines, unless the body starts with an array, or with an object that does not have a line to itself.
+    fn detect(&self, body: &[u8]) -> Method {
+        let body = unadorned(body).trim_ascii();
+        let first_line = body[..memchr::memchr(b'\n', body).unwrap_or(body.len())].trim_ascii();
+        let is_object =
+            |text: &[u8]| text.ends_with(b"}") && Indexer::new(self.max_depth).parse(text).is_ok();
+        let is_laid_out_freely = body.starts_with(b"[")
+            || Method::detect(body) == Some(Method::Json)
+            || body.starts_with(b"{")
+                && !is_object(first_line)
+                && Method::Json.split(body).next().is_some_and(|first| is_object(&body[first]));
+        if is_laid_out_freely { Method::Json } else { Method::NewlineDelimited }
     }
 
     fn too_large(&self) -> (&'static str, String) {
@@ -275,8 +291,14 @@ impl<'a> Stamps<'a> {
             write_string(&mut json, text);
             (key, json)
         };
-        let shared: Vec<_> = source.into_iter().chain(file).map(as_json).collect();
-        let (offset_key, mut members) = (decoder.offset_key.as_deref(), Vec::new());
+        Self::of(
+            source.into_iter().chain(file).map(as_json).collect(),
+            decoder.offset_key.as_deref(),
+        )
+    }
+
+    fn of(shared: Vec<(&'a str, Vec<u8>)>, offset_key: Option<&'a str>) -> Self {
+        let mut members = Vec::new();
         let values = shared.iter().map(|(key, json)| (*key, json.as_slice()));
         for (key, json) in values.chain(offset_key.zip(Some(&[][..]))) {
             members.push(b',');

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
+use memchr::memchr2;
 use memchr::memmem::Finder;
-use memchr::{memchr, memchr2};
 use sealpipe_core::{BuildContext, Decode, Events, OptionError, Origin, Original, Outputs, Reject};
 use sealpipe_json::{Editor, Indexer, Kind, MAX_DOCUMENT_BYTES, Value, write_string};
 
-use super::{Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Method, Stamps, unadorned};
+use super::{Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Stamps, unadorned};
 
 const UNVERIFIED: &str = "unverified:";
 
@@ -49,7 +49,7 @@ impl RequestDecoder {
         let mut batch = Decoded::new(&self.decoder, origin, body.len());
         let stamp = self.principal_key.as_deref().zip(principal);
         let stamp = stamp.map(|(key, principal)| Stamp::add(&mut batch.stamps, key, principal));
-        let method = self.decoder.method.unwrap_or_else(|| self.detect(body));
+        let method = self.decoder.method.unwrap_or_else(|| self.decoder.detect(body));
         let lines = method.split(body).map(|span| (span.start as u64, unadorned(&body[span])));
         for (count, (offset, line)) in
             lines.filter(|line| !line.1.trim_ascii().is_empty()).enumerate()
@@ -68,21 +68,6 @@ impl RequestDecoder {
             None => batch.events,
         };
         Ok(Outputs { events: Arc::new(events), rejects: batch.rejects, ..Outputs::default() })
-    }
-
-    /// Lines, unless the body starts with an array, or with an object that does not have a line to itself.
-    fn detect(&self, body: &[u8]) -> Method {
-        let body = unadorned(body).trim_ascii();
-        let first_line = body[..memchr(b'\n', body).unwrap_or(body.len())].trim_ascii();
-        let is_object = |text: &[u8]| {
-            text.ends_with(b"}") && Indexer::new(self.decoder.max_depth).parse(text).is_ok()
-        };
-        let is_laid_out_freely = body.starts_with(b"[")
-            || Method::detect(body) == Some(Method::Json)
-            || body.starts_with(b"{")
-                && !is_object(first_line)
-                && Method::Json.split(body).next().is_some_and(|first| is_object(&body[first]));
-        if is_laid_out_freely { Method::Json } else { Method::NewlineDelimited }
     }
 }
 
