@@ -74,6 +74,10 @@ fn drive_on(
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut next_signal = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
         let stop = CancellationToken::new();
+        tokio::select! {
+            () = Pipeline::wait_for_state(&plan) => {}
+            () = next_signal() => anyhow::bail!("stopped before any input was read"),
+        }
         let pipeline = Pipeline::start(plan, once, stop.clone())?;
         let summary = pipeline.summary();
         let signals = async {

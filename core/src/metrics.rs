@@ -26,6 +26,8 @@ pub const UNREAD_BYTES: &str = "unread_bytes";
 pub const QUEUED_BYTES: &str = "queued_bytes";
 /// The size of a detector's entries, which `state.max_size` bounds.
 pub const STATE_BYTES: &str = "state_bytes";
+/// Times that a detector did its work again, because a shared state was not what it had read.
+pub const STATE_CONFLICTS: &str = "state_conflicts_total";
 /// 1 while a component is retrying after a failure.
 pub const BLOCKED: &str = "blocked";
 pub const RETRIES: &str = "retries_total";

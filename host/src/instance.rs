@@ -155,7 +155,10 @@ impl Blueprint {
         let ticks = self.limits.module_timeout().div_duration_f64(TICK).ceil() as u64 + 1;
         store.set_epoch_deadline(ticks);
         let timeout = self.limits.module_timeout();
-        store.epoch_deadline_callback(move |store| Ok(store.data().fetch.extend_deadline(timeout)));
+        store.epoch_deadline_callback(move |mut store| {
+            let Guest { fetch, state, .. } = store.data_mut();
+            Ok(fetch.extend_deadline(timeout, state.waited()))
+        });
 
         let failed = |error: wasmtime::Error| {
             OptionError::new(

@@ -4,15 +4,17 @@
 //! - The batch is then offered event by event. Only an event that fails alone is rejected, and
 //!   unless it timed out it must fail on a fresh instance, so a leak blames no event.
 //! - A long run of such events stalls the transform, and the batch that completes the run is untouched.
+//! - A fault on state that was guessed blames nobody: [`Session::conclude`] has the work done again.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sealpipe_core::metrics::{self, Metrics};
+use anyhow::Context;
+use sealpipe_core::metrics::{self, Counter, Metrics};
 use sealpipe_core::{Events, Limits, OptionError, Outputs, Reject, Stalled, Transform};
 use sealpipe_policy::VerifiedModule;
-use sealpipe_state::{Savepoint, State};
+use sealpipe_state::{Commit, Savepoint, State};
 
 use crate::fault::Fault;
 use crate::instance::{Blueprint, Input, Instance};
@@ -28,9 +30,42 @@ const MAX_COUNT_SERIES: usize = 4096;
 pub struct Session {
     pub state: Option<State>,
     pub reply_awaited: bool,
+    /// Kept until the commit, since work that ends in a conflict is done again.
+    counts: Vec<(Counter, usize)>,
 }
 
 impl Session {
+    pub fn new(state: State) -> Self {
+        Self { state: Some(state), ..Self::default() }
+    }
+
+    /// Commits an attempt at some work. `None` if it read what a shared state does not hold, and
+    /// must be made again.
+    pub fn conclude<T>(&mut self, attempt: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+        let counts = std::mem::take(&mut self.counts);
+        let Some(state) = &mut self.state else { return attempt.map(Some) };
+        match attempt {
+            Ok(_) if state.commit().context("cannot write the state")? == Commit::Conflict => {
+                Ok(None)
+            }
+            Ok(done) => {
+                counts.into_iter().for_each(|(counter, amount)| counter.add(amount));
+                Ok(Some(done))
+            }
+            Err(cause) if cause.is::<Stalled>() && state.is_guessing() => {
+                state.stop_guessing().map(|()| None)
+            }
+            Err(cause) => Err(cause),
+        }
+    }
+
+    fn count(&mut self, counter: Counter, amount: usize) {
+        match self.state {
+            Some(_) => self.counts.push((counter, amount)),
+            None => counter.add(amount),
+        }
+    }
+
     pub(crate) fn savepoint(&self) -> Option<Savepoint> {
         self.state.as_ref().map(State::savepoint)
     }
@@ -99,7 +134,7 @@ impl WasmTransform {
             }
             Err(_) => self.narrow(events, session).inspect_err(|_| session.roll_back(savepoint))?,
         };
-        Ok(self.commit(answer))
+        Ok(self.count(answer, session))
     }
 
     /// Also returns the timers that the module fails on. They have not fired, and need setting again.
@@ -109,7 +144,7 @@ impl WasmTransform {
         session: &mut Session,
     ) -> Result<(Outputs, Vec<&'a [u8]>), Stalled> {
         if let Ok(answer) = self.call(self.any_instance()?, Input::Timers(timers), session)? {
-            return Ok((self.commit(answer), Vec::new()));
+            return Ok((self.count(answer, session), Vec::new()));
         }
         let (mut all, mut failed) = (Answer::default(), Vec::new());
         for timer in timers {
@@ -118,7 +153,7 @@ impl WasmTransform {
                 Err(_) => failed.push(*timer),
             }
         }
-        Ok((self.commit(all), failed))
+        Ok((self.count(all, session), failed))
     }
 
     /// The files that it was given.
@@ -146,6 +181,9 @@ impl WasmTransform {
         match &answer {
             Ok(_) => lock(&self.idle).push(instance),
             Err(fault @ Fault::Store(_)) => return Err(Stalled(fault.to_string())),
+            Err(fault) if session.state.as_mut().is_some_and(State::is_guessing) => {
+                return Err(Stalled(fault.to_string()));
+            }
             Err(fault) => {
                 self.metrics.counter_by(metrics::MODULE_FAULTS, "reason", fault.code()).add(1)
             }
@@ -205,15 +243,18 @@ impl WasmTransform {
         Ok(all)
     }
 
-    fn commit(&self, answer: Answer) -> Outputs {
+    fn count(&self, answer: Answer, session: &mut Session) -> Outputs {
         if answer.filtered > 0 {
-            self.metrics.counter(metrics::FILTERED_EVENTS).add(answer.filtered);
+            session.count(self.metrics.counter(metrics::FILTERED_EVENTS), answer.filtered);
         }
         for count in answer.counts {
             let (mut known, series) = (lock(&self.count_series), (count.name, count.rule));
             if known.len() < MAX_COUNT_SERIES || known.contains(&series) {
                 let name = format!("{}{}_total", metrics::MODULE_COUNT_PREFIX, series.0);
-                self.metrics.counter_by(&name, "rule", &series.1).add(count.amount as usize);
+                session.count(
+                    self.metrics.counter_by(&name, "rule", &series.1),
+                    count.amount as usize,
+                );
                 known.insert(series);
             }
         }

@@ -6,7 +6,7 @@ mod failure;
 mod options;
 mod tls;
 
-pub use client::{Endpoint, Response};
+pub use client::{Endpoint, Response, is_loopback};
 pub use failure::{Failure, FailureKind};
 pub use options::refuse_template;
 pub use tls::{TlsOptions, read_pem};

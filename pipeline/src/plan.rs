@@ -13,6 +13,7 @@ use sealpipe_core::{
 use sealpipe_host::{Runtime, WasmTransform};
 use sealpipe_policy::{Trust, VerifiedModule};
 use sealpipe_sinks::TRUSTING_SINKS;
+use sealpipe_state::Stores;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -69,6 +70,7 @@ pub struct Plan {
 
 /// All that it takes to build a plan's components.
 pub(crate) struct Recipe {
+    pub stores: Stores,
     pub config: Arc<Config>,
     pub services: Services,
     trust: Arc<Trust>,
@@ -106,7 +108,9 @@ impl Plan {
             Keys::Ephemeral => KeyStore::Ephemeral,
         };
         let trust = load_trust(&config, attempt).map_err(locate)?;
+        let stores = Stores::new(&config.settings.state, config.base_dir());
         let recipe = Recipe {
+            stores: stores.map_err(|error| locate(error.within("state")))?,
             config: config.clone(),
             services: services.clone(),
             trust,
@@ -191,7 +195,7 @@ impl Recipe {
     }
 
     fn builder<'a>(&'a self, attempt: &'a Attempt) -> Builder<'a> {
-        let Self { config, services, trust, key_store } = self;
+        let Self { config, services, trust, key_store, .. } = self;
         let (base_dir, data_dir) = (config.base_dir(), config.data_dir());
         Builder {
             config,

@@ -12,6 +12,7 @@ pub struct SingleModule {
     transform: Value,
     signer_keys: Vec<PathBuf>,
     policy_keys: Vec<PathBuf>,
+    state: Value,
 }
 
 impl SingleModule {
@@ -25,12 +26,23 @@ impl SingleModule {
         } else {
             json!({"type": module})
         };
-        Self { transform, signer_keys: signer_keys.to_vec(), policy_keys: Vec::new() }
+        Self {
+            transform,
+            signer_keys: signer_keys.to_vec(),
+            policy_keys: Vec::new(),
+            state: json!({}),
+        }
     }
 
     /// Trusts these keys for the signed documents that the module's options name.
     pub fn trust_policies(&mut self, keys: &[PathBuf]) -> &mut Self {
         self.policy_keys = keys.to_vec();
+        self
+    }
+
+    /// Gives the config a `[state]` table.
+    pub fn keep_state(&mut self, table: Value) -> &mut Self {
+        self.state = table;
         self
     }
 
@@ -64,6 +76,7 @@ impl SingleModule {
             // Never created. It only keeps a real pipeline's history out of this run.
             "data_dir": "/nonexistent",
             "rejects": {"recipients": []},
+            "state": self.state,
             "trust": {"modules": {"keys": self.signer_keys}, "policies": {"keys": self.policy_keys}},
             "sources": {"stdin": {"type": "stdin", "decoding": {"codec": if plain_text { "text" } else { "json" }}}},
             "transforms": {Self::NAME: transform},

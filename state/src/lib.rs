@@ -1,19 +1,29 @@
 //! One detector's state, timers and undelivered findings, changed together or not at all.
 //!
-//! - Nothing is visible after a restart until [`State::commit`] has returned.
+//! - Nothing is visible after a restart, or to another replica, until [`State::commit`] is done.
+//!   A commit that ends in a conflict leaves the state as the one before left it.
 //! - Timers and expiry go by the progress that the caller gives, never by the wall clock alone.
 //! - Time spent stopped counts towards no timer: after a restart each waits its whole length again.
 //! - The size of the entries is counted exactly, so a bound on it holds and eases as they expire.
 
+mod cache;
+mod embedded;
+mod layout;
+mod options;
+mod outbox;
+mod redis;
 mod store;
+mod timers;
 mod transaction;
 
-use std::time::Duration;
-
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
-pub use crate::store::{Change, Embedded, Entry, Store};
+pub use crate::embedded::Embedded;
+use crate::layout::{data_key, joined, split_number, table};
+pub use crate::options::{Location, StateOptions, Stores};
+pub use crate::outbox::Undelivered;
+pub use crate::store::{Bytes, Change, Commit, Entry, Others, Peers, Refusal, Shared, Store};
 use crate::transaction::Transaction;
 
 const FORMAT: u32 = 1;
@@ -21,17 +31,8 @@ const SWEEP_EVERY: Millis = 600_000;
 const SWEEP_WHEN_FULL_EVERY: Millis = 5_000;
 /// Entries handled in one step, so that events never wait long for housekeeping.
 const STEP: usize = 1024;
-
-/// A key's first byte says what it holds.
-mod table {
-    /// The module's key; the value is its expiry, then its bytes.
-    pub const DATA: u8 = b'd';
-    pub const HEADER: u8 = b'h';
-    /// A serial number; the value is an [`Undelivered`](super::Undelivered).
-    pub const OUTBOX: u8 = b'o';
-    /// The due time, then the module's key; the value is the timer's length.
-    pub const TIMERS: u8 = b't';
-}
+/// A shared store serves nobody else during a commit, and a conflict wastes all that led to it.
+const LARGE_TRANSACTION_KEYS: usize = 8192;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
@@ -43,233 +44,264 @@ pub struct Owner {
     pub state_version: u32,
 }
 
+/// Replicas would conflict on it at every commit, so in a shared store only a sweep writes it.
+/// There the store counts the bytes, and each holder its own serial numbers.
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: u32,
     owner: Owner,
-    tallies: Tallies,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Tallies {
     bytes: u64,
     outbox_serial: u64,
     swept_at: Millis,
 }
 
-/// Records that were committed and that no sink has yet acknowledged.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Undelivered {
-    pub output: String,
-    pub ndjson: String,
-}
-
 #[derive(Clone, Copy)]
 pub struct Savepoint {
     writes: usize,
-    tallies: Tallies,
+    growth: i64,
+}
+
+/// Where housekeeping has got to, which a conflict takes back.
+#[derive(Clone, Default)]
+struct Cursors {
+    /// No timer is due before this, so a scan need not wade through those that have fired.
+    earliest_timer: Millis,
+    swept_at: Millis,
+    sweep: Option<Bytes>,
 }
 
 pub struct State {
     transaction: Transaction,
-    header: Header,
+    owner: Owner,
     max_bytes: u64,
-    opened_at: Millis,
-    /// No timer is due before this, so a scan need not wade through those that have fired.
-    earliest_timer: Millis,
-    sweep_from: Option<Vec<u8>>,
+    committed_bytes: u64,
+    growth: i64,
+    cursors: Cursors,
+    committed_cursors: Cursors,
+    /// Empty unless the store is shared.
+    holder: String,
+    outbox_serial: u64,
+    /// Held records that the next commit deletes.
+    delivered: Vec<u64>,
+    peers: Peers,
 }
 
 impl State {
     pub fn open(
-        store: Box<dyn Store>,
+        mut store: Box<dyn Store>,
         owner: Owner,
         max_bytes: u64,
         now: Millis,
     ) -> anyhow::Result<Self> {
-        let header = match store.get(&[table::HEADER])? {
-            Some(stored) => {
-                let (format, _) = postcard::take_from_bytes::<u32>(&stored)?;
-                ensure!(
-                    format == FORMAT,
-                    "the state has format {format}, and this release reads {FORMAT}"
-                );
-                postcard::from_bytes(&stored).context("the state's header is damaged")?
-            }
-            None => Header {
-                format: FORMAT,
-                owner: owner.clone(),
-                tallies: Tallies { swept_at: now, ..Tallies::default() },
-            },
-        };
-        let Owner { module, state_version } = &header.owner;
-        ensure!(
-            header.owner == owner,
-            "the state was written by {module} with state version {state_version}, which {} with state version {} cannot read; \
-             use a matching module, or rename the transform to start afresh",
-            owner.module,
-            owner.state_version,
-        );
-        Ok(Self {
+        let mut state = Self {
+            holder: store.shared().map_or("", |shared| shared.holder()).into(),
             transaction: Transaction::new(store),
-            header,
+            owner,
             max_bytes,
-            opened_at: now,
-            earliest_timer: 0,
-            sweep_from: None,
-        })
+            committed_bytes: 0,
+            growth: 0,
+            cursors: Cursors::default(),
+            committed_cursors: Cursors::default(),
+            outbox_serial: 0,
+            delivered: Vec::new(),
+            peers: Peers { restarted_at: now, ..Peers::default() },
+        };
+        loop {
+            let header = state.read_header()?;
+            state.cursors.swept_at = header.as_ref().map_or(now, |header| header.swept_at);
+            match header {
+                Some(header) => {
+                    (state.committed_bytes, state.outbox_serial) =
+                        (header.bytes, header.outbox_serial);
+                }
+                None if state.is_shared() => state.write_header()?,
+                None => {}
+            }
+            if state.commit()? == Commit::Done {
+                return Ok(state);
+            }
+        }
     }
 
     /// An entry that has expired is still returned until it is swept.
     pub fn get(&mut self, key: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
-        let stored = self.transaction.get(&joined(table::DATA, &[key]))?;
-        Ok(stored.map(|stored| split_time(stored).1.to_vec()))
+        Ok(self.transaction.get(data_key(key))?.map(|stored| split_number(stored).1.to_vec()))
     }
 
     pub fn put(&mut self, key: &[u8], value: &[u8], expires_at: Millis) -> anyhow::Result<()> {
-        self.replace(joined(table::DATA, &[key]), Some([&expires_at.to_be_bytes(), value].concat()))
+        self.replace(data_key(key), Some(joined(&[&expires_at.to_be_bytes(), value])))
     }
 
     pub fn delete(&mut self, key: &[u8]) -> anyhow::Result<()> {
-        self.replace(joined(table::DATA, &[key]), None)
+        self.replace(data_key(key), None)
     }
 
-    fn replace(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> anyhow::Result<()> {
-        let size = |value: Option<&[u8]>| value.map_or(0, |value| (key.len() + value.len()) as u64);
-        let bytes = &mut self.header.tallies.bytes;
-        *bytes = bytes.saturating_sub(size(self.transaction.get(&key)?)) + size(value.as_deref());
+    fn replace(&mut self, key: Bytes, value: Option<Bytes>) -> anyhow::Result<()> {
+        let size = |value: Option<&[u8]>| value.map_or(0, |value| (key.len() + value.len()) as i64);
+        self.growth += size(value.as_deref()) - size(self.transaction.get(key.clone())?);
         self.transaction.set(key, value);
         Ok(())
     }
 
     pub fn bytes(&self) -> u64 {
-        self.header.tallies.bytes
+        self.committed_bytes.saturating_add_signed(self.growth)
     }
 
     pub fn is_full(&self) -> bool {
         self.bytes() >= self.max_bytes
     }
 
-    pub fn set_timer(&mut self, key: &[u8], from: Millis, length: Duration) {
-        let length = Millis::try_from(length.as_millis()).unwrap_or(Millis::MAX);
-        let due = from.saturating_add(length).min(Millis::MAX - 1);
-        self.earliest_timer = self.earliest_timer.min(due);
-        self.transaction.set(
-            joined(table::TIMERS, &[&due.to_be_bytes(), key]),
-            Some(length.to_be_bytes().into()),
-        );
-    }
-
-    /// Takes the next step's worth of committed timers that are due, or `None` if there is no more to do.
-    /// With no `progress`, all are due. If what follows is not committed, open the state again.
-    pub fn take_due_timers(
-        &mut self,
-        progress: Option<Millis>,
-    ) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
-        let until = progress.unwrap_or(Millis::MAX);
-        let bound = |time: Millis| joined(table::TIMERS, &[&time.to_be_bytes()]);
-        let due = self.transaction.store.range(&bound(self.earliest_timer), &bound(until), STEP)?;
-        let Some((last, _)) = due.last() else {
-            self.earliest_timer = self.earliest_timer.max(until);
-            return Ok(None);
-        };
-        self.earliest_timer = split_time(&last[1..]).0;
-        let mut keys = Vec::new();
-        for (stored_key, value) in due {
-            let (key, length) = (split_time(&stored_key[1..]).1.to_vec(), split_time(&value).0);
-            self.transaction.set(stored_key, None);
-            if progress.is_some_and(|progress| progress <= self.opened_at.saturating_add(length)) {
-                self.set_timer(&key, self.opened_at, Duration::from_millis(length));
-            } else {
-                keys.push(key);
-            }
-        }
-        Ok(Some(keys))
-    }
-
     /// Takes one step towards deleting what expired before `progress`. True if there are more.
     pub fn sweep(&mut self, progress: Millis) -> anyhow::Result<bool> {
-        let interval = if self.is_full() { SWEEP_WHEN_FULL_EVERY } else { SWEEP_EVERY };
-        let from = match self.sweep_from.take() {
-            Some(from) => from,
-            None if progress >= self.header.tallies.swept_at.saturating_add(interval) => {
-                vec![table::DATA]
-            }
+        let cursor = match self.cursors.sweep.take() {
+            Some(cursor) => cursor,
+            None if self.begin_sweep(progress)? => Bytes::default(),
             None => return Ok(false),
         };
-        let entries = self.transaction.store.range(&from, &[table::DATA + 1], STEP)?;
-        self.sweep_from = entries.get(STEP - 1).map(|(key, _)| [key, &[0][..]].concat());
-        for (key, _) in entries.into_iter().filter(|(_, value)| split_time(value).0 < progress) {
+        let (keys, next) = self.transaction.store.expired(&cursor, progress)?;
+        self.cursors.sweep = next;
+        for key in keys {
             // Asked again, since this transaction may have renewed it.
-            if self.transaction.get(&key)?.is_some_and(|value| split_time(value).0 < progress) {
+            let value = self.transaction.get(key.clone())?;
+            if value.is_some_and(|value| split_number(value).0 < progress) {
                 self.replace(key, None)?;
             }
         }
-        if self.sweep_from.is_none() {
-            self.header.tallies.swept_at = progress;
+        // Otherwise a process that never runs for long would leave the last keys unswept.
+        if self.cursors.sweep.is_none() && !self.is_shared() {
+            self.cursors.swept_at = progress;
             self.write_header()?;
         }
-        Ok(self.sweep_from.is_some())
+        Ok(self.cursors.sweep.is_some())
     }
 
-    /// Keeps records until [`State::delivered`] is called with the serial number returned.
-    pub fn hold(&mut self, records: &Undelivered) -> anyhow::Result<u64> {
-        self.header.tallies.outbox_serial += 1;
-        let serial = self.header.tallies.outbox_serial;
-        self.transaction.set(outbox_key(serial), Some(postcard::to_stdvec(records)?));
-        Ok(serial)
+    /// False if none is due. Of several replicas, the one that commits the header sweeps.
+    fn begin_sweep(&mut self, progress: Millis) -> anyhow::Result<bool> {
+        let interval = if self.is_full() { SWEEP_WHEN_FULL_EVERY } else { SWEEP_EVERY };
+        let is_due = |swept_at: Millis| progress >= swept_at.saturating_add(interval);
+        if !is_due(self.cursors.swept_at) || !self.is_shared() {
+            return Ok(is_due(self.cursors.swept_at));
+        }
+        self.cursors.swept_at = self.read_header()?.map_or(0, |header| header.swept_at);
+        let is_due = is_due(self.cursors.swept_at);
+        if is_due {
+            self.cursors.swept_at = progress;
+            self.write_header()?;
+        }
+        Ok(is_due)
     }
 
-    pub fn delivered(&mut self, serial: u64) {
-        self.transaction.set(outbox_key(serial), None);
+    /// `None` unless other replicas may use the store.
+    pub fn shared(&mut self) -> Option<&mut dyn Shared> {
+        self.transaction.store.shared()
     }
 
-    /// The first committed records held under this serial number or a later one.
-    pub fn undelivered_from(&self, serial: u64) -> anyhow::Result<Option<(u64, Undelivered)>> {
-        let first =
-            self.transaction.store.range(&outbox_key(serial), &[table::OUTBOX + 1], 1)?.pop();
-        first
-            .map(|(key, value)| Ok((split_time(&key[1..]).0, postcard::from_bytes(&value)?)))
-            .transpose()
+    pub fn is_shared(&self) -> bool {
+        !self.holder.is_empty()
+    }
+
+    /// Takes this replica's progress, and gives that of the slowest.
+    pub fn slowest(&mut self, progress: Millis) -> anyhow::Result<Millis> {
+        self.peers.progress = progress;
+        self.meet(Some(progress))?;
+        // Progress from before a loss says nothing of the input that the lost replica had.
+        Ok(if self.peers.progress > self.peers.lost_at { self.peers.progress } else { 0 })
+    }
+
+    /// Says that this replica's input has ended for good.
+    pub fn end_input(&mut self) -> anyhow::Result<Others> {
+        self.meet(None)?;
+        Ok(self.peers.others)
+    }
+
+    fn meet(&mut self, progress: Option<Millis>) -> anyhow::Result<()> {
+        if let Some(shared) = self.transaction.store.shared() {
+            self.peers = shared.meet(progress)?;
+            self.committed_bytes = shared.bytes();
+        }
+        Ok(())
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        Savepoint { writes: self.transaction.writes(), tallies: self.header.tallies }
+        Savepoint { writes: self.transaction.writes(), growth: self.growth }
     }
 
-    /// Takes back all that was done since a savepoint of this transaction.
+    /// Takes back the writes since a savepoint of this transaction.
     pub fn roll_back(&mut self, savepoint: Savepoint) {
         self.transaction.roll_back(savepoint.writes);
-        self.header.tallies = savepoint.tallies;
+        self.growth = savepoint.growth;
     }
 
-    pub fn commit(&mut self) -> anyhow::Result<()> {
-        if self.transaction.writes() > 0 {
+    /// Whether it had better be committed before it grows.
+    pub fn is_transaction_large(&self) -> bool {
+        self.is_shared() && self.transaction.keys() >= LARGE_TRANSACTION_KEYS
+    }
+
+    /// Whether what was read may not fit together, so that a module is not to blame if it fails.
+    pub fn is_guessing(&mut self) -> bool {
+        self.shared().is_some_and(|shared| shared.is_guessing())
+    }
+
+    /// Ends the transaction as a conflict does. The next one does not guess.
+    pub fn stop_guessing(&mut self) -> anyhow::Result<()> {
+        self.transaction.discard();
+        self.shared().map_or(Ok(()), |shared| shared.stop_guessing())?;
+        self.end_transaction(Commit::Conflict);
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> anyhow::Result<Commit> {
+        self.delete_delivered();
+        if self.transaction.writes() > 0 && !self.is_shared() {
             self.write_header()?;
         }
-        self.transaction.commit()
+        let commit = self.transaction.commit(self.growth)?;
+        self.end_transaction(commit);
+        Ok(commit)
+    }
+
+    fn end_transaction(&mut self, commit: Commit) {
+        if commit == Commit::Done {
+            (self.committed_bytes, self.committed_cursors) = (self.bytes(), self.cursors.clone());
+            self.delivered.clear();
+        }
+        if let Some(shared) = self.transaction.store.shared() {
+            self.committed_bytes = shared.bytes();
+        }
+        (self.growth, self.cursors) = (0, self.committed_cursors.clone());
+    }
+
+    fn read_header(&mut self) -> anyhow::Result<Option<Header>> {
+        let Some(stored) = self.transaction.get([table::HEADER].into())? else { return Ok(None) };
+        let (format, _) = postcard::take_from_bytes::<u32>(stored)?;
+        if format != FORMAT {
+            bail!(Refusal::of_format(format, FORMAT));
+        }
+        let header: Header =
+            postcard::from_bytes(stored).context("the state's header is damaged")?;
+        if header.owner != self.owner {
+            let [stored, own] = [&header.owner, &self.owner].map(|owner| {
+                format!("{} with state version {}", owner.module, owner.state_version)
+            });
+            bail!(Refusal::new(
+                format!("the state was written by {stored}, which {own} cannot read"),
+                "use a matching module, or rename the transform to start afresh"
+            ));
+        }
+        Ok(Some(header))
     }
 
     fn write_header(&mut self) -> anyhow::Result<()> {
-        self.transaction.set(vec![table::HEADER], Some(postcard::to_stdvec(&self.header)?));
+        let header = Header {
+            format: FORMAT,
+            owner: self.owner.clone(),
+            bytes: self.bytes(),
+            outbox_serial: self.outbox_serial,
+            swept_at: self.cursors.swept_at,
+        };
+        self.transaction.set([table::HEADER].into(), Some(postcard::to_stdvec(&header)?.into()));
         Ok(())
     }
-}
-
-fn joined(table: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let mut key = Vec::with_capacity(1 + parts.iter().map(|part| part.len()).sum::<usize>());
-    key.push(table);
-    parts.iter().for_each(|part| key.extend_from_slice(part));
-    key
-}
-
-fn outbox_key(serial: u64) -> Vec<u8> {
-    joined(table::OUTBOX, &[&serial.to_be_bytes()])
-}
-
-/// The big-endian number that opens a key or value, and the rest.
-fn split_time(bytes: &[u8]) -> (u64, &[u8]) {
-    bytes.split_first_chunk().map_or((0, &[]), |(number, rest)| (u64::from_be_bytes(*number), rest))
 }
 
 #[cfg(test)]

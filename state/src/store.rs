@@ -1,69 +1,124 @@
-//! Where state rests: an ordered map with atomic, durable commits.
+//! Where state rests: a map with atomic, durable commits, which other replicas may share.
 
-use std::path::Path;
+use std::time::Duration;
 
-use fjall::config::PinningPolicy;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+/// Cheap to clone, and held inline when it is short.
+pub use fjall::Slice as Bytes;
 
-pub type Entry = (Vec<u8>, Vec<u8>);
+use crate::layout::{joined, split_number, table};
+use crate::{Millis, STEP};
+
+pub type Entry = (Bytes, Bytes);
 /// A key and its new value, or `None` to delete it.
-pub type Change = (Vec<u8>, Option<Vec<u8>>);
+pub type Change = (Bytes, Option<Bytes>);
 
+#[must_use = "after a conflict the work has to be done again"]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Commit {
+    Done,
+    /// Something that was read is not what the store holds, and nothing was written.
+    Conflict,
+}
+
+/// The store is not fit for use, and trying again will not help until someone acts.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}\n  fix: {fix}")]
+pub struct Refusal {
+    problem: String,
+    fix: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { problem: problem.into(), fix: fix.into() }
+    }
+
+    pub(crate) fn of_format(stored: u32, own: u32) -> Self {
+        Self::new(
+            format!("the state has format {stored}, and this release reads {own}"),
+            "use the release that wrote it, or rename the transform to start afresh",
+        )
+    }
+}
+
+/// After any error the store must be opened again.
 pub trait Store: Send {
-    fn get(&self, key: &[u8]) -> anyhow::Result<Option<Vec<u8>>>;
+    /// A shared store may answer with a guess, which the next commit checks.
+    fn get(&mut self, key: &[u8]) -> anyhow::Result<Option<Bytes>>;
 
-    /// Up to `limit` entries with `from <= key < to`, in order.
-    fn range(&self, from: &[u8], to: &[u8], limit: usize) -> anyhow::Result<Vec<Entry>>;
+    /// Up to `limit` timers or held records with `from <= key < to`, in order.
+    fn range(&mut self, from: &[u8], to: &[u8], limit: usize) -> anyhow::Result<Vec<Entry>>;
 
-    /// All or nothing, and durable on return. After an error the store must be opened again.
-    fn commit(&mut self, changes: Vec<Change>) -> anyhow::Result<()>;
-}
+    /// One step through the module's entries, which starts with an empty cursor. Gives the keys
+    /// that expired before a time, and the next step's cursor.
+    fn expired(
+        &mut self,
+        cursor: &[u8],
+        before: Millis,
+    ) -> anyhow::Result<(Vec<Bytes>, Option<Bytes>)> {
+        let entries = self.range(cursor.max(&[table::DATA]), &[table::DATA + 1], STEP)?;
+        let next = entries.get(STEP - 1).map(|(key, _)| joined(&[key, &[0]]));
+        let expired = entries.into_iter().filter(|(_, value)| split_number(value).0 < before);
+        Ok((expired.map(|(key, _)| key).collect(), next))
+    }
 
-/// An LSM tree in a folder. Keys are digests, so a B-tree would rewrite a page for each one.
-pub struct Embedded {
-    database: Database,
-    entries: Keyspace,
-}
+    /// All or nothing, and durable on return. The changes add `growth` to the size of the entries.
+    fn commit(&mut self, changes: Vec<Change>, growth: i64) -> anyhow::Result<Commit>;
 
-impl Embedded {
-    pub fn open(dir: &Path) -> anyhow::Result<Self> {
-        let database = Database::builder(dir)
-            .cache_size(32 << 20)
-            .worker_threads(1)
-            .max_journaling_size(128 << 20)
-            .open()?;
-        // Most reads are of keys that do not exist, and a filter in memory answers those.
-        let options = || {
-            KeyspaceCreateOptions::default()
-                .max_memtable_size(16 << 20)
-                .filter_block_pinning_policy(PinningPolicy::all(true))
-                .index_block_pinning_policy(PinningPolicy::all(true))
-        };
-        Ok(Self { entries: database.keyspace("entries", options)?, database })
+    fn shared(&mut self) -> Option<&mut dyn Shared> {
+        None
     }
 }
 
-impl Store for Embedded {
-    fn get(&self, key: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
-        Ok(self.entries.get(key)?.map(|value| value.to_vec()))
-    }
+/// What a store adds when other replicas use it too.
+pub trait Shared {
+    /// Names this replica's held records. It is new each time that the store is opened.
+    fn holder(&self) -> &str;
 
-    fn range(&self, from: &[u8], to: &[u8], limit: usize) -> anyhow::Result<Vec<Entry>> {
-        let entries =
-            self.entries.range(from..to.max(from)).take(limit).map(|entry| entry.into_inner());
-        entries.map(|entry| Ok(entry.map(|(key, value)| (key.to_vec(), value.to_vec()))?)).collect()
-    }
+    /// The size of the entries, when the store last said.
+    fn bytes(&self) -> u64;
 
-    fn commit(&mut self, mut changes: Vec<Change>) -> anyhow::Result<()> {
-        // In order, each insertion finds the path of the one before still in the cache.
-        changes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
-        for (key, value) in changes {
-            match value {
-                Some(value) => batch.insert(&self.entries, key, value),
-                None => batch.remove(&self.entries, key),
-            }
-        }
-        Ok(batch.commit()?)
-    }
+    /// Tells the others how far this replica's input has got, or with `None` that it has ended.
+    fn meet(&mut self, progress: Option<Millis>) -> anyhow::Result<Peers>;
+
+    /// Whether the reads of this transaction may not fit together.
+    fn is_guessing(&self) -> bool;
+
+    /// Ends the transaction as a conflict does. The next one reads only what the store holds.
+    fn stop_guessing(&mut self) -> anyhow::Result<()>;
+
+    /// All the time that `get` has spent on the network.
+    fn waited(&self) -> Duration;
+
+    /// Whether the store has failed.
+    fn is_broken(&self) -> bool;
+}
+
+/// What is known of all replicas together.
+#[derive(Clone, Debug, Default)]
+pub struct Peers {
+    /// Of the slowest.
+    pub progress: Millis,
+    /// When the state came back into use after a time in which no replica could use it.
+    pub restarted_at: Millis,
+    /// When a replica last went with input unread, which has to find its way to another.
+    pub lost_at: Millis,
+    /// How long that may take.
+    pub grace: Millis,
+    /// The holders of records that nobody is delivering.
+    pub abandoned: Vec<String>,
+    pub others: Others,
+}
+
+/// The other replicas, as one whose input has ended sees them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Others {
+    /// None has input left.
+    #[default]
+    Finished,
+    /// One has since been heard from, and will see to the open work.
+    Running,
+    /// One has neither been heard from nor been given up.
+    Silent,
 }

@@ -1,19 +1,20 @@
 //! Changes that are not yet committed, with savepoints.
 
-use std::collections::HashMap;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
 
-use crate::store::Store;
+use crate::store::{Bytes, Commit, Store};
 
 pub struct Transaction {
     pub store: Box<dyn Store>,
     /// Every key read or written since the last commit.
-    seen: HashMap<Vec<u8>, Slot>,
+    seen: HashMap<Bytes, Slot>,
     /// What each write replaced, oldest first.
-    undo: Vec<(Vec<u8>, Option<Slot>)>,
+    undo: Vec<(Bytes, Option<Slot>)>,
 }
 
 struct Slot {
-    value: Option<Vec<u8>>,
+    value: Option<Bytes>,
     is_changed: bool,
 }
 
@@ -22,16 +23,31 @@ impl Transaction {
         Self { store, seen: HashMap::new(), undo: Vec::new() }
     }
 
-    pub fn get(&mut self, key: &[u8]) -> anyhow::Result<Option<&[u8]>> {
-        if !self.seen.contains_key(key) {
-            self.seen.insert(key.to_vec(), Slot { value: self.store.get(key)?, is_changed: false });
-        }
-        Ok(self.seen[key].value.as_deref())
+    pub fn get(&mut self, key: Bytes) -> anyhow::Result<Option<&[u8]>> {
+        let slot = match self.seen.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let value = self.store.get(new.key())?;
+                new.insert(Slot { value, is_changed: false })
+            }
+        };
+        Ok(slot.value.as_deref())
     }
 
-    pub fn set(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+    pub fn set(&mut self, key: Bytes, value: Option<Bytes>) {
         let before = self.seen.insert(key.clone(), Slot { value, is_changed: true });
         self.undo.push((key, before));
+    }
+
+    /// Reads a key and deletes it, so that of two replicas that do this only one commits.
+    pub fn take(&mut self, key: &Bytes) -> anyhow::Result<Option<Bytes>> {
+        let value = self.get(key.clone())?.map(Bytes::new);
+        self.set(key.clone(), None);
+        Ok(value)
+    }
+
+    pub fn keys(&self) -> usize {
+        self.seen.len()
     }
 
     pub fn writes(&self) -> usize {
@@ -48,14 +64,14 @@ impl Transaction {
         }
     }
 
-    pub fn commit(&mut self) -> anyhow::Result<()> {
+    pub fn discard(&mut self) {
         self.undo.clear();
-        let changes: Vec<_> = self
-            .seen
-            .drain()
-            .filter(|(_, slot)| slot.is_changed)
-            .map(|(key, slot)| (key, slot.value))
-            .collect();
-        if changes.is_empty() { Ok(()) } else { self.store.commit(changes) }
+        self.seen.clear();
+    }
+
+    pub fn commit(&mut self, growth: i64) -> anyhow::Result<Commit> {
+        self.undo.clear();
+        let changed = self.seen.drain().filter(|(_, slot)| slot.is_changed);
+        self.store.commit(changed.map(|(key, slot)| (key, slot.value)).collect(), growth)
     }
 }

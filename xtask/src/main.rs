@@ -25,12 +25,18 @@ enum Task {
     },
     /// Time a release build of the whole pipeline
     Bench {
+        /// Start a Redis for the detectors' state, and count its CPU time too
+        #[arg(long)]
+        redis: bool,
         /// Only these benchmarks, and their options
         #[arg(allow_hyphen_values = true)]
         names: Vec<OsString>,
     },
     /// Run a folder of conformance vectors through the real modules
     Conformance {
+        /// Start a Redis (`REDIS_SERVER`, or redis-server on PATH), and keep the detectors' state in it
+        #[arg(long)]
+        redis: bool,
         dir: OsString,
         /// Only these files, without `.ndjson`
         names: Vec<OsString>,
@@ -41,18 +47,19 @@ fn main() -> anyhow::Result<ExitCode> {
     let passed = match Task::parse() {
         Task::Modules { check, names } => modules::rebuild(&names, check)?,
         Task::Reference { names } => rewrite_reference(names)?,
-        Task::Bench { names } => {
+        Task::Bench { redis, names } => {
             let sealpipe =
                 [OsString::from("--sealpipe"), target_dir().join("release/sealpipe").into()];
             cargo(&["build", "--release", "--package=sealpipe"], [])?
                 && cargo(
                     &["run", "--release", "--package=sealpipe-bench", "--"],
-                    sealpipe.into_iter().chain(names),
+                    sealpipe.into_iter().chain(redis.then(|| "--redis".into())).chain(names),
                 )?
         }
         // A crate of its own, so that rebuilding modules needs no wasmtime.
-        Task::Conformance { dir, names } => {
-            cargo(&["run", "--package=sealpipe-conformance", "--"], [dir].into_iter().chain(names))?
+        Task::Conformance { redis, dir, names } => {
+            let arguments = redis.then(|| "--redis".into()).into_iter().chain([dir]).chain(names);
+            cargo(&["run", "--package=sealpipe-conformance", "--"], arguments)?
         }
     };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

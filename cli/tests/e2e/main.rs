@@ -29,6 +29,7 @@ mod reference;
 mod reload;
 mod replay;
 mod sandbox;
+mod shared_state;
 mod signed;
 mod stores_minio;
 mod swaps;

@@ -21,11 +21,20 @@ pub struct Lent {
     pub state: Option<State>,
     now_millis: u64,
     room: usize,
+    waited_before: Duration,
 }
 
 impl Lent {
     pub fn new(state: Option<State>, now_millis: u64) -> Self {
-        Self { state, now_millis, room: MAX_CALL_BYTES }
+        let mut lent = Self { state, now_millis, room: MAX_CALL_BYTES, ..Self::default() };
+        lent.waited_before = lent.waited();
+        lent
+    }
+
+    /// How long this call has waited for a shared store, which is not the module's running time.
+    pub fn waited(&mut self) -> Duration {
+        let shared = self.state.as_mut().and_then(State::shared);
+        shared.map_or(Duration::ZERO, |shared| shared.waited() - self.waited_before)
     }
 
     fn spend(&mut self, key: &[u8], value_bytes: usize) -> Result<&mut State, Fault> {

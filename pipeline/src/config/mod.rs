@@ -10,10 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use sealpipe_core::{
-    ByteSize, Limits, OptionError, Recipient, nearest, parse_options, refuse_tilde,
-};
+use sealpipe_core::{Limits, OptionError, Recipient, nearest, parse_options, refuse_tilde};
 use sealpipe_policy::TrustConfig;
+use sealpipe_state::StateOptions;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -41,8 +40,8 @@ pub(crate) struct Settings {
     pub limits: Limits,
     /// Who can decrypt [rejected input](rejects.md).
     pub rejects: RejectSettings,
-    /// Where and how much [detectors](detectors.md) remember.
-    pub state: StateSettings,
+    /// Where and how much [detectors](detectors.md) remember. See [State](state.md).
+    pub state: StateOptions,
     /// Whose [signatures](signing.md#trust-policy) count.
     pub trust: TrustConfig,
     /// Where events come from, by name.
@@ -63,7 +62,7 @@ impl Default for Settings {
             api: None,
             limits: Limits::default(),
             rejects: RejectSettings::default(),
-            state: StateSettings::default(),
+            state: StateOptions::default(),
             trust: TrustConfig::default(),
             sources: BTreeMap::new(),
             transforms: BTreeMap::new(),
@@ -81,19 +80,6 @@ pub(crate) struct RejectSettings {
     pub recipients: Option<Vec<Recipient>>,
     /// Who can decrypt events rejected for raw reasoning. With none, their bytes are not kept.
     pub break_glass_recipients: Vec<Recipient>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct StateSettings {
-    /// The most that one detector's entries may take. At this bound it answers `INSUFFICIENT_DATA`.
-    pub max_size: ByteSize,
-}
-
-impl Default for StateSettings {
-    fn default() -> Self {
-        Self { max_size: ByteSize(4 << 30) }
-    }
 }
 
 impl Config {

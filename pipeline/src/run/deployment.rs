@@ -10,12 +10,12 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail, ensure};
 use sealpipe_core::{ModuleStamp, Provenance, RejectSealer, Revision, Stalled};
-use sealpipe_host::{Session, WasmTransform};
+use sealpipe_host::WasmTransform;
 use sealpipe_policy::{Digest, Role, VerifiedModule, VersionHistory};
-use sealpipe_state::Owner;
+use sealpipe_state::{Location, Owner, State};
 
 use super::data_dir::{places, reject_sealer};
-use super::{detector, workers};
+use super::workers;
 use crate::audit::{Audit, Event, ModuleFacts};
 use crate::plan::{Part, Recipe};
 use crate::reload::fingerprint::Fingerprint;
@@ -63,7 +63,7 @@ pub struct Prepared {
     /// In the order of the topology's nodes.
     pub parts: Vec<Part>,
     /// Of the detectors that do not run yet.
-    pub sessions: HashMap<String, Session>,
+    pub sessions: HashMap<String, (Location, State)>,
     config_signers: Vec<String>,
 }
 
@@ -160,14 +160,16 @@ impl Deployment {
         name: &str,
         running: Option<&Self>,
         data_dir: &Path,
-    ) -> anyhow::Result<Option<Session>> {
+    ) -> anyhow::Result<Option<(Location, State)>> {
         let (loaded, dir) = (&self.modules[name], state_dir(data_dir, name));
-        let max_bytes = self.recipe.config.settings.state.max_size.0;
         match (running.and_then(|running| running.modules.get(name)?.owner()), loaded.owner()) {
             (None, None) => Ok(None),
-            (None, Some(owner)) => detector::open_state(&dir, owner, max_bytes)
-                .map(Some)
-                .with_context(|| format!("cannot use the state in {}", dir.display())),
+            (None, Some(owner)) => {
+                let location = self.recipe.stores.locate(name, &dir)?;
+                let state = location.open(owner);
+                let state = state.with_context(|| format!("cannot use the state in {location}"))?;
+                Ok(Some((location, state)))
+            }
             (Some(old), new) if new.as_ref() == Some(&old) => Ok(None),
             (Some(Owner { module, state_version }), _) => {
                 let manifest = loaded.module.manifest();

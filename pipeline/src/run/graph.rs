@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use sealpipe_core::metrics::{self, Metrics};
 use sealpipe_core::{Context, Outlet, Progress, queue};
+use sealpipe_state::{Location, State};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -212,14 +213,13 @@ impl Graph {
         wiring: &mut Wiring,
         deployment: &Deployment,
         upstream: Vec<Progress>,
-        session: sealpipe_host::Session,
+        (location, state): (Location, State),
     ) -> (Control, Work) {
         let module = watch::Sender::new(deployment.modules[name].clone());
         let progress = watch::Sender::new(upstream);
-        let settings = &deployment.recipe.config.settings;
         let detector = Detector {
             module: module.subscribe(),
-            max_state_bytes: settings.state.max_size.0,
+            location,
             progress: progress.subscribe(),
             is_replay: deployment.is_replay,
         };
@@ -233,7 +233,7 @@ impl Graph {
             once: self.around.once,
         };
         let input = wiring.detector_input.take().expect("a detector is wired with a queue");
-        (Control::Detector(module, progress), detector.run(session, input, context).boxed())
+        (Control::Detector(module, progress), detector.run(state, input, context).boxed())
     }
 
     fn spawn(

@@ -20,13 +20,15 @@ use std::sync::Arc;
 use anyhow::bail;
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
+use sealpipe_core::Outage;
+use sealpipe_core::metrics::Metrics;
+use sealpipe_state::Refusal;
 use tokio_util::sync::CancellationToken;
 
 use self::data_dir::DataDir;
 pub use self::data_dir::DataDirInUse;
 pub(crate) use self::data_dir::{places, reject_sealer};
 use self::deployment::{Deployment, Prepared};
-pub(crate) use self::detector::open_state;
 use self::graph::{Graph, Surroundings};
 pub use self::reloading::RELOAD_LOG;
 use self::workers::Workers;
@@ -44,6 +46,25 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// Waits out an outage of the store that the plan's detectors share. [`Self::start`] reports
+    /// any other trouble with it.
+    pub async fn wait_for_state(plan: &Plan) {
+        if plan.modules().all(|(_, module)| module.manifest().state_version == 0) {
+            return;
+        }
+        let mut outage =
+            Outage::new(&Metrics::default().of("state"), detector::LONGEST_SHARED_PAUSE);
+        loop {
+            let stores = plan.recipe.stores.clone();
+            match tokio::task::spawn_blocking(move || stores.probe()).await {
+                Ok(Err(cause)) if !cause.is::<Refusal>() => {
+                    tokio::time::sleep(outage.failed(cause)).await
+                }
+                _ => return outage.recovered(),
+            }
+        }
+    }
+
     /// With `once`, it ends when the input does. Cancelling `stop` ends it gracefully.
     /// After an error, no input has been read.
     pub fn start(mut plan: Plan, once: bool, stop: CancellationToken) -> anyhow::Result<Self> {

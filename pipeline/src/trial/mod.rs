@@ -24,7 +24,7 @@ pub use self::bench::Speed;
 pub use self::diff::Differences;
 pub use self::rerun::Rerun;
 use crate::plan::Part;
-use crate::run::{open_state, reject_sealer};
+use crate::run::reject_sealer;
 use crate::{Keys, Plan, Services, SingleModule};
 
 pub struct Trials {
@@ -122,17 +122,20 @@ impl Trial {
             let owner =
                 Owner { module: manifest.name.clone(), state_version: manifest.state_version };
             let dir = tempfile::tempdir().context("cannot make a scratch folder")?;
-            self.session =
-                open_state(dir.path(), owner, self.plan.config.settings.state.max_size.0)?;
+            let location = self.plan.recipe.stores.locate(SingleModule::NAME, dir.path())?;
+            self.session = Session::new(location.open(owner)?);
             self._state_dir = Some(dir);
         }
         Ok(())
     }
 
     fn process(&mut self, events: &Arc<Events>) -> anyhow::Result<Outputs> {
-        let outputs = self.transform.process(events, &mut self.session)?;
-        self.session.state.iter_mut().try_for_each(|state| state.commit())?;
-        Ok(outputs)
+        loop {
+            let attempt = self.transform.process(events, &mut self.session);
+            if let Some(outputs) = self.session.conclude(attempt.map_err(Into::into))? {
+                return Ok(outputs);
+            }
+        }
     }
 
     /// What its timers emit when the input ends.
@@ -144,8 +147,7 @@ impl Trial {
             let timers: Vec<_> = timers.iter().map(Vec::as_slice).collect();
             let (outputs, failed) = self.transform.fire(&timers, &mut self.session)?;
             anyhow::ensure!(failed.is_empty(), "{} fails on its timers", self.title());
-            emitted.extend(outputs.named);
-            self.session.state.iter_mut().try_for_each(|state| state.commit())?;
+            emitted.extend(self.session.conclude(Ok(outputs.named))?.unwrap_or_default());
         }
         Ok(emitted)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use sealpipe_core::{Events, Origin};
 use sealpipe_json::{Indexer, MAX_DOCUMENT_BYTES};
+use sealpipe_state::State;
 
 use super::{Trial, Trials};
 use crate::SingleModule;
@@ -57,7 +58,9 @@ impl Rerun {
         }
         self.uncommitted += events.len();
         let (trial, events) = (&mut self.trial, Arc::new(events));
-        let outputs = if self.uncommitted < EVENTS_PER_COMMIT {
+        // What a shared state gives is checked only by a commit.
+        let is_shared = trial.session.state.as_ref().is_some_and(State::is_shared);
+        let outputs = if self.uncommitted < EVENTS_PER_COMMIT && !is_shared {
             trial.transform.process(&events, &mut trial.session)?
         } else {
             self.uncommitted = 0;

@@ -109,6 +109,7 @@ pub async fn run_tests(path: &Path, services: &Services) -> anyhow::Result<TestR
 fn isolated(mut config: Config, scratch: &Path) -> Config {
     config.settings.data_dir = scratch.into();
     config.settings.api = None;
+    config.settings.state = config.settings.state.unshared();
     config
 }
 

@@ -2,13 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::Path;
 
 use anyhow::ensure;
 use sealpipe_deployment::Deployment;
 use sealpipe_producer::{Assembly, Conversation, NewTurn, Role};
 
-use crate::measure::{Cost, count_lines_with, native_verification, run_once};
+use crate::measure::{Cost, Subject, count_lines_with, native_verification, run_once};
 
 const PAYLOAD_BYTES: usize = 480;
 const CONFIG: &str = r#"
@@ -27,7 +26,7 @@ struct Traffic {
     turns_per_manifest: usize,
 }
 
-pub fn turns(sealpipe: &Path) -> anyhow::Result<()> {
+pub fn turns(sealpipe: &Subject) -> anyhow::Result<()> {
     for (label, turns_per_manifest) in [("once", 20), ("at every turn", 1)] {
         let traffic =
             Traffic { conversations: 10_000, turns: 20, interleaved: 2_000, turns_per_manifest };
@@ -47,7 +46,7 @@ pub fn turns(sealpipe: &Path) -> anyhow::Result<()> {
 }
 
 /// Every conversation has had a turn, and none a manifest, before the first one goes on.
-pub fn conversations(sealpipe: &Path) -> anyhow::Result<()> {
+pub fn conversations(sealpipe: &Subject) -> anyhow::Result<()> {
     let cost = Traffic {
         conversations: 1_000_000,
         turns: 2,
@@ -64,7 +63,7 @@ pub fn conversations(sealpipe: &Path) -> anyhow::Result<()> {
 }
 
 impl Traffic {
-    fn run(&self, sealpipe: &Path) -> anyhow::Result<Cost> {
+    fn run(&self, sealpipe: &Subject) -> anyhow::Result<Cost> {
         let dir = tempfile::tempdir()?;
         fs::write(dir.path().join("pipeline.toml"), CONFIG)?;
         self.write(

@@ -11,23 +11,18 @@ use sealpipe_deployment::gates::{self, CONFIG};
 use sealpipe_producer::{Decision, Verdict, sha256};
 use serde_json::json;
 
-use crate::measure::{count_lines_with, native_verification, run_once};
+use crate::measure::{Subject, count_lines_with, native_verification, run_once};
 
 const EVENTS: usize = 300_000;
 const WINDOW_SECS: i64 = 600;
 /// The signed part of a token.
 const MESSAGE_BYTES: usize = 720;
 
-/// `redis` is the URL of a server to keep the state in.
-pub fn run(sealpipe: &Path, redis: Option<&str>) -> anyhow::Result<()> {
+pub fn run(sealpipe: &Subject) -> anyhow::Result<()> {
     // Sessions take turns. With 2,000 of them, no two events of a batch share a window.
     for (window, sessions) in [(10, 10), (10_000, 10), (10, 2_000)] {
         let dir = tempfile::tempdir()?;
-        let config = match redis {
-            Some(url) => format!("{}{CONFIG}", gates::redis_state(url)),
-            None => CONFIG.into(),
-        };
-        fs::write(dir.path().join("pipeline.toml"), config)?;
+        fs::write(dir.path().join("pipeline.toml"), CONFIG)?;
         let deployment = Deployment::new(dir.path());
         deployment.sign_gate_policy(json!({"window_seconds": WINDOW_SECS, "minimum_events": 3}));
         write(&deployment, &dir.path().join("in.ndjson"), window, sessions)?;

@@ -9,14 +9,16 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
+use crate::measure::Subject;
+
 #[derive(Parser)]
 struct Arguments {
     /// The binary to time
     #[arg(long)]
     sealpipe: PathBuf,
-    /// Keep the state of `gates` in this Redis server, and not in the embedded store
-    #[arg(long, value_name = "URL")]
-    redis: Option<String>,
+    /// Start a Redis for the detectors' state, and count its CPU time too
+    #[arg(long)]
+    redis: bool,
     /// Only these; by default, all
     benchmarks: Vec<Benchmark>,
 }
@@ -35,13 +37,13 @@ enum Benchmark {
 
 fn main() -> anyhow::Result<()> {
     let Arguments { sealpipe, redis, benchmarks } = Arguments::parse();
-    let sealpipe = sealpipe.canonicalize()?;
+    let sealpipe = Subject { path: sealpipe.canonicalize()?, on_redis: redis };
     for benchmark in if benchmarks.is_empty() { Benchmark::value_variants() } else { &benchmarks } {
         match benchmark {
             Benchmark::Turns => detectors::turns(&sealpipe)?,
-            Benchmark::Gates => gates::run(&sealpipe, redis.as_deref())?,
+            Benchmark::Gates => gates::run(&sealpipe)?,
             Benchmark::Conversations => detectors::conversations(&sealpipe)?,
-            Benchmark::Reconcile => reconcile::run(&sealpipe)?,
+            Benchmark::Reconcile => reconcile::run(&sealpipe.path)?,
         }
     }
     Ok(())

@@ -2,14 +2,21 @@
 
 use std::fs::File;
 use std::hint::black_box;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use ed25519_dalek::{Signer, Verifier};
+use sealpipe_deployment::redis::Redis;
 use wait4::Wait4;
+
+pub struct Subject {
+    /// Of the binary.
+    pub path: PathBuf,
+    pub on_redis: bool,
+}
 
 pub struct Cost {
     /// User and system time of all threads.
@@ -19,14 +26,24 @@ pub struct Cost {
 }
 
 /// Runs `pipeline.toml` of a folder to the end of its input, after a `validate` that warms the module cache.
-pub fn run_once(sealpipe: &Path, dir: &Path) -> anyhow::Result<Cost> {
+pub fn run_once(sealpipe: &Subject, dir: &Path) -> anyhow::Result<Cost> {
+    let redis = sealpipe.on_redis.then(Redis::start);
+    if let Some(redis) = &redis {
+        let mut config = File::options().append(true).open(dir.join("pipeline.toml"))?;
+        config.write_all(redis.table("sealpipe").as_bytes())?;
+    }
     let command = |arguments: &[&str]| {
-        let mut command = Command::new(sealpipe);
+        let mut command = Command::new(&sealpipe.path);
         command.args(arguments).arg(dir.join("pipeline.toml")).stdout(Stdio::null());
         command
     };
     ensure!(command(&["validate"]).status()?.success(), "the config is refused");
-    cost_of(command(&["run", "--once"]))
+    let mut cost = cost_of(command(&["run", "--once"]))?;
+    if let Some(cpu) = redis.map(|redis| redis.cpu()) {
+        cost.cpu += cpu;
+        print!("[{:.0}% of the CPU in Redis] ", 100.0 * cpu.div_duration_f64(cost.cpu));
+    }
+    Ok(cost)
 }
 
 /// The command must succeed.

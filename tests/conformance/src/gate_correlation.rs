@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::case::Case;
 use crate::harness::Harness;
 
-pub fn run(_: &Harness, case: &Case) -> anyhow::Result<()> {
+pub fn run(harness: &Harness, case: &Case) -> anyhow::Result<()> {
     let (input, dir) = (&case.input, tempfile::tempdir()?);
     let deployment = Deployment::new(dir.path());
     deployment.sign_file("gate.json", input["policy_json"].as_str().context("no `policy_json`")?);
@@ -25,6 +25,10 @@ pub fn run(_: &Harness, case: &Case) -> anyhow::Result<()> {
     module.trust_policies(&[dir.path().join("security.pub")]);
     module.set("registry", json!(dir.path().join("registry.json")));
     module.set("policy", json!(dir.path().join("gate.json")));
+    if let Some(redis) = harness.empty_redis()? {
+        // With no cache, all that an earlier event wrote has to come from Redis.
+        module.keep_state(json!({"type": "redis", "url": redis.url(), "cache_size": 0}));
+    }
 
     let events = input["events"].as_array().context("no `events`")?;
     let expected = case.expected["results"].as_array().context("no `results`")?;

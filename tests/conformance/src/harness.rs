@@ -3,18 +3,26 @@
 use std::sync::Arc;
 
 use sealpipe_core::{Events, Limits, Outputs, Transform};
+use sealpipe_deployment::redis::Redis;
 use sealpipe_json::Indexer;
 use sealpipe_pipeline::{ConfigError, Keys, Plan, Services, SingleModule};
 
 pub struct Harness {
     pub services: Services,
+    /// Where detectors keep their state, if not in the embedded store.
+    pub redis: Option<Redis>,
 }
 
 pub struct Module(Arc<dyn Transform>);
 
 impl Harness {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { services: Services::new()? })
+        Ok(Self { services: Services::new()?, redis: None })
+    }
+
+    pub fn empty_redis(&self) -> anyhow::Result<Option<&Redis>> {
+        self.redis.iter().try_for_each(|redis| redis.query::<()>(&["FLUSHALL"]))?;
+        Ok(self.redis.as_ref())
     }
 
     pub fn start(&self, module: &SingleModule) -> Result<Module, ConfigError> {

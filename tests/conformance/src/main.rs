@@ -1,4 +1,4 @@
-//! `cargo xtask conformance DIR [NAME…]`: each line of `DIR/NAME.ndjson` is one case.
+//! `cargo xtask conformance [--redis] DIR [NAME…]`: each line of `DIR/NAME.ndjson` is one case.
 
 mod canary;
 mod canonical_json;
@@ -18,6 +18,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, anyhow};
+use sealpipe_deployment::redis::Redis;
 
 use crate::case::Case;
 use crate::harness::Harness;
@@ -36,14 +37,16 @@ const RUNNERS: &[(&str, Runner)] = &[
 ];
 
 fn main() -> anyhow::Result<ExitCode> {
-    let mut arguments = env::args().skip(1);
-    let dir =
-        PathBuf::from(arguments.next().context("usage: cargo xtask conformance DIR [NAME…]")?);
+    let mut arguments = env::args().skip(1).peekable();
+    let redis = arguments.next_if_eq("--redis").map(|_| Redis::start());
+    let dir = PathBuf::from(
+        arguments.next().context("usage: cargo xtask conformance [--redis] DIR [NAME…]")?,
+    );
     let mut names: Vec<_> = arguments.collect();
     if names.is_empty() {
         names = vector_files(&dir)?;
     }
-    let harness = Harness::new()?;
+    let harness = Harness { redis, ..Harness::new()? };
     let (mut passed, mut failed) = (0, 0);
     for name in names {
         let path = dir.join(format!("{name}.ndjson"));

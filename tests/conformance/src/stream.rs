@@ -25,7 +25,8 @@ impl Stream {
     /// The findings, on a fresh state.
     pub fn run(&self, harness: &Harness, events: &[String]) -> anyhow::Result<Vec<Value>> {
         let path = |name| self.dir.path().join(name);
-        fs::write(path("pipeline.toml"), &self.config)?;
+        let state = harness.empty_redis()?.map(|redis| redis.table("sealpipe"));
+        fs::write(path("pipeline.toml"), self.config.clone() + &state.unwrap_or_default())?;
         fs::write(path("in.ndjson"), events.join("\n"))?;
         fs::write(path("findings.ndjson"), "")?;
         let plan =
@@ -33,6 +34,9 @@ impl Stream {
         tokio::runtime::Runtime::new()?.block_on(async {
             Pipeline::start(plan, true, Default::default())?.finished().await
         })?;
+        if let Some(redis) = &harness.redis {
+            ensure!(redis.query::<u64>(&["DBSIZE"])? > 0, "the state was not kept in Redis");
+        }
         fs::read_to_string(path("findings.ndjson"))?
             .lines()
             .map(|line| Ok(serde_json::from_str(line)?))

@@ -15,12 +15,6 @@ sinks.rejects = { type = "file", inputs = ["*.dropped"], path = "rejected.ndjson
 sinks.out = { type = "file", inputs = ["gate"], path = "out.ndjson", allow_unredacted = true }
 "#;
 
-/// To put before a config, so that its state is in Redis, under a prefix that nothing else has.
-pub fn redis_state(url: &str) -> String {
-    let prefix = sealpipe_producer::random_id();
-    format!("state = {{ type = \"redis\", url = {}, key_prefix = \"{prefix}\" }}\n", json!(url))
-}
-
 /// An allowed request that the policy covers, in session `s` of user `u`.
 pub fn decision() -> Decision<'static> {
     let (route, model) = (SUPPORTED.route, SUPPORTED.model);

@@ -2,6 +2,7 @@
 
 pub mod bucket;
 pub mod gates;
+pub mod redis;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
-use sealpipe_state::{Millis, Owner, State, Undelivered};
+use sealpipe_state::{Commit, Millis, Owner, State, Undelivered};
 
 use crate::store::{Fault, Flaw, SimulatedStore};
 
@@ -63,8 +63,15 @@ pub fn run(seed: u64, flaw: Option<Flaw>) -> Result<BTreeSet<Fault>> {
             bail!(promise);
         }
         let is_killed = world.rng.u8(..30) == 0;
-        let under_way = (is_built && !is_killed).then_some(model);
-        if let Some(model) = under_way.as_ref().filter(|_| state.commit().is_ok()) {
+        let mut under_way = (is_built && !is_killed).then_some(model);
+        let mut commit = under_way.as_ref().and_then(|_| state.commit().ok());
+        // What was delivered stays so through a conflict, and waits for the next commit.
+        while let Some(model) = under_way.as_mut().filter(|_| commit == Some(Commit::Conflict)) {
+            let mut kept = world.committed.clone();
+            kept.contents.held.retain(|serial, _| model.contents.held.contains_key(serial));
+            (*model, commit) = (kept, state.commit().ok());
+        }
+        if let Some(model) = under_way.as_ref().filter(|_| commit.is_some()) {
             world.committed = model.clone();
             if left > 0 && world.rng.u8(..20) > 0 {
                 continue;
@@ -203,7 +210,7 @@ fn contents(store: SimulatedStore) -> Result<Contents> {
         for name in names {
             ensure!(found.timers.insert(name), "a timer is stored twice");
         }
-        state.commit()?;
+        ensure!(state.commit()? == Commit::Done, "a healthy store has no conflicts");
     }
     Ok(found)
 }

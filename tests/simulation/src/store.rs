@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::ensure;
 use fastrand::Rng;
-use sealpipe_state::{Change, Entry, Store};
+use sealpipe_state::{Bytes, Change, Commit, Entry, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -15,15 +15,17 @@ pub enum Fault {
     CrashAfterCommit,
     /// As after a failed fsync, the changes may be there or not.
     FailedCommit,
+    Conflict,
 }
 
 impl Fault {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::FailedGet,
         Self::FailedRange,
         Self::CrashBeforeCommit,
         Self::CrashAfterCommit,
         Self::FailedCommit,
+        Self::Conflict,
     ];
 }
 
@@ -36,7 +38,7 @@ pub enum Flaw {
     NotAtomic,
 }
 
-type Entries = BTreeMap<Vec<u8>, Vec<u8>>;
+type Entries = BTreeMap<Bytes, Bytes>;
 
 #[derive(Clone)]
 pub struct Medium {
@@ -93,21 +95,27 @@ impl SimulatedStore {
 }
 
 impl Store for SimulatedStore {
-    fn get(&self, key: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+    fn get(&mut self, key: &[u8]) -> anyhow::Result<Option<Bytes>> {
         let mut medium = self.medium();
         medium.survive(Fault::FailedGet, 1.0)?;
         Ok(medium.visible.get(key).cloned())
     }
 
-    fn range(&self, from: &[u8], to: &[u8], limit: usize) -> anyhow::Result<Vec<Entry>> {
+    fn range(&mut self, from: &[u8], to: &[u8], limit: usize) -> anyhow::Result<Vec<Entry>> {
         let mut medium = self.medium();
         medium.survive(Fault::FailedRange, 1.0)?;
-        let entries = medium.visible.range(from.to_vec()..to.max(from).to_vec()).take(limit);
+        let entries = medium.visible.range(Bytes::new(from)..Bytes::new(to.max(from))).take(limit);
         Ok(entries.map(|(key, value)| (key.clone(), value.clone())).collect())
     }
 
-    fn commit(&mut self, mut changes: Vec<Change>) -> anyhow::Result<()> {
+    fn commit(&mut self, mut changes: Vec<Change>, _: i64) -> anyhow::Result<Commit> {
         let mut medium = self.medium();
+        if changes.is_empty() {
+            return Ok(Commit::Done);
+        }
+        if medium.survive(Fault::Conflict, 5.0).is_err() {
+            return Ok(Commit::Conflict);
+        }
         medium.survive(Fault::CrashBeforeCommit, 2.0)?;
         let result = medium.survive(Fault::FailedCommit, 2.0);
         if result.is_err() {
@@ -119,6 +127,6 @@ impl Store for SimulatedStore {
             changes.truncate(kept);
         }
         medium.apply(changes);
-        result.and_then(|()| medium.survive(Fault::CrashAfterCommit, 2.0))
+        result.and_then(|()| medium.survive(Fault::CrashAfterCommit, 2.0)).map(|()| Commit::Done)
     }
 }

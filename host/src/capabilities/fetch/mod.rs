@@ -50,9 +50,10 @@ impl Fetch {
     }
 
     /// The deadline has passed. A call that waited gets what is left of its own running time.
-    pub fn extend_deadline(&self, timeout: Duration) -> UpdateDeadline {
-        match (timeout + self.waited).checked_sub(self.began.elapsed()) {
-            Some(left) if !self.waited.is_zero() => {
+    pub fn extend_deadline(&self, timeout: Duration, waited_for_state: Duration) -> UpdateDeadline {
+        let waited = self.waited + waited_for_state;
+        match (timeout + waited).checked_sub(self.began.elapsed()) {
+            Some(left) if !waited.is_zero() => {
                 UpdateDeadline::Continue(left.div_duration_f64(TICK) as u64 + 1)
             }
             _ => UpdateDeadline::Interrupt,
