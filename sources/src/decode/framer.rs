@@ -66,7 +66,10 @@ impl Framer {
     pub fn new(decoder: Arc<Decoder>, sealer: Arc<RejectSealer>) -> Self {
         Self {
             method: decoder.method,
-            boundaries: Boundaries::new(decoder.method.unwrap_or(Method::NewlineDelimited)),
+            boundaries: Boundaries::new(
+                decoder.method.unwrap_or(Method::NewlineDelimited),
+                decoder.codec,
+            ),
             decoder,
             sealer,
             pending: Vec::new(),
@@ -169,7 +172,8 @@ impl Framer {
 
     fn choose_method(&mut self, method: Method) {
         if self.method.is_none() {
-            (self.method, self.boundaries) = (Some(method), Boundaries::new(method));
+            (self.method, self.boundaries) =
+                (Some(method), Boundaries::new(method, self.decoder.codec));
         }
     }
 

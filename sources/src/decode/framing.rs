@@ -5,7 +5,8 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::BOM;
+use super::text_lines::TextLines;
+use super::{BOM, Codec};
 
 /// Vector's `framing` table.
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -24,8 +25,8 @@ pub enum Method {
 }
 
 impl Method {
-    /// Input is taken for lines unless it starts as only a pretty-printer starts: with a bracket
-    /// alone on its line, and then what belongs inside it. `None` if it is too early to say.
+    /// Input is taken for lines unless it starts as an array of objects does, or as only a pretty-printer
+    /// starts: with a bracket alone on its line, and then what belongs inside it. `None` if it is too early to say.
     pub fn detect(start: &[u8]) -> Option<Self> {
         if BOM.starts_with(start) {
             return None;
@@ -39,18 +40,24 @@ impl Method {
         };
         let next = rest.iter().position(|byte| !byte.is_ascii_whitespace())?;
         let is_pretty = rest[next] == inside && rest[..next].contains(&b'\n');
-        Some(if is_pretty { Self::Json } else { Self::NewlineDelimited })
+        let is_array = match (opener, &rest[next..]) {
+            (b'[', [b'{', members @ ..]) => {
+                is_pretty || *members.trim_ascii_start().first()? == b'"'
+            }
+            _ => false,
+        };
+        Some(if is_pretty || is_array { Self::Json } else { Self::NewlineDelimited })
     }
 
     /// The span of each event in `text`, the last of which may lack its end.
-    pub fn split(self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-        let mut at = 0;
+    pub fn split(self, codec: Codec, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        let (mut at, mut boundaries) = (0, Boundaries::new(self, codec));
         std::iter::from_fn(move || {
             let start = at + self.separators(&text[at..]);
             if start == text.len() {
                 return None;
             }
-            at = Boundaries::new(self).next(&text[start..]).map_or(text.len(), |end| start + end);
+            at = boundaries.next(&text[start..]).map_or(text.len(), |end| start + end);
             Some(start..at - usize::from(text[at - 1] == b'\n'))
         })
     }
@@ -77,21 +84,31 @@ pub struct Boundaries {
     escaped: bool,
     /// Inside something that is not an object, and so will be rejected.
     in_stray_value: bool,
+    /// Absent if no line can be plain text.
+    text_lines: Option<TextLines>,
 }
 
 impl Boundaries {
-    pub fn new(method: Method) -> Self {
-        Self { method, depth: 0, in_string: false, escaped: false, in_stray_value: false }
+    pub fn new(method: Method, codec: Codec) -> Self {
+        let text_lines = (codec != Codec::Json).then(|| TextLines::new(codec == Codec::Auto));
+        Self {
+            method,
+            depth: 0,
+            in_string: false,
+            escaped: false,
+            in_stray_value: false,
+            text_lines,
+        }
     }
 
     /// The position just past the next end. If there is none, all of `text` has been taken in.
     #[inline]
     pub fn next(&mut self, text: &[u8]) -> Option<usize> {
-        let last_byte = match self.method {
-            Method::NewlineDelimited => memchr::memchr(b'\n', text),
-            Method::Json => return self.next_document(text),
-        };
-        last_byte.map(|at| at + 1)
+        match (self.method, &mut self.text_lines) {
+            (Method::NewlineDelimited, None) => memchr::memchr(b'\n', text).map(|at| at + 1),
+            (Method::NewlineDelimited, Some(lines)) => lines.next(text),
+            (Method::Json, _) => self.next_document(text),
+        }
     }
 
     fn next_document(&mut self, text: &[u8]) -> Option<usize> {

@@ -73,7 +73,7 @@ impl MessageDecoder {
     ) -> Result<Self, OptionError> {
         let method = options.framing.method;
         let decoder = Decoder::new(options, context)?;
-        let message_key = (decoder.codec == Codec::Bytes).then(|| super::MESSAGE_KEY.into());
+        let message_key = (decoder.codec != Codec::Json).then(|| super::MESSAGE_KEY.into());
         let taken = [decoder.source_key.clone(), decoder.offset_key.clone(), message_key];
         let mut taken: Vec<_> = taken.into_iter().flatten().collect();
         for (option, key) in [
@@ -118,18 +118,23 @@ impl MessageDecoder {
     }
 
     fn add(&self, batch: &mut Decoded<'_>, offset: u64, payload: &[u8]) {
-        let mut add = |line| {
+        let add = |batch: &mut Decoded<'_>, line| {
             let line = unadorned(line);
             if !line.trim_ascii().is_empty() {
                 batch.add(offset, line);
             }
         };
         let is_one_line = || payload.starts_with(b"{") && memchr(b'\n', payload).is_none();
+        let is_text = match self.decoder.codec {
+            Codec::Auto => !matches!(unadorned(payload).trim_ascii_start(), [b'{' | b'[', ..]),
+            codec => codec == Codec::Bytes,
+        };
+        batch.codec = self.decoder.codec;
         let method = match self.method {
-            None if self.decoder.codec == Codec::Bytes || is_one_line() => return add(payload),
+            None if is_text || is_one_line() => return add(batch, payload),
             method => method.unwrap_or_else(|| self.decoder.detect(payload)),
         };
-        method.split(payload).for_each(|span| add(&payload[span]));
+        batch.split(method, payload).for_each(|span| add(batch, &payload[span]));
     }
 }
 

@@ -11,8 +11,10 @@ mod messages;
 mod request;
 #[cfg(test)]
 mod tests;
+mod text_lines;
 
 use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use framer::{Frame, Framer, Window};
@@ -50,6 +52,8 @@ pub enum Codec {
     #[schemars(extend("aliases" = ["text"]))]
     #[serde(alias = "text")]
     Bytes,
+    /// Each line that does not start as a JSON object becomes `{"message": …}`.
+    Auto,
 }
 
 /// The options that sources share. Serde cannot flatten them and still refuse unknown keys.
@@ -89,7 +93,7 @@ impl Decoder {
         // As in Vector, an empty name turns a stamp off.
         let keys = [options.source_key, options.file_key, options.offset_key]
             .map(|key| key.filter(|key| !key.is_empty()));
-        let mut taken = Vec::from_iter((codec == Codec::Bytes).then_some(MESSAGE_KEY));
+        let mut taken = Vec::from_iter((codec != Codec::Json).then_some(MESSAGE_KEY));
         for (option, key) in ["source_key", "file_key", "offset_key"].into_iter().zip(&keys) {
             if key.as_deref().is_some_and(|key| taken.contains(&key)) {
                 let problem = "this source already writes a field of that name";
@@ -110,7 +114,7 @@ impl Decoder {
         text: &[u8],
     ) -> Outputs {
         let mut batch = Decoded::new(self, origin, text.len());
-        for span in method.split(text) {
+        for span in batch.split(method, text) {
             let (offset, line) = (offset + span.start as u64, unadorned(&text[span]));
             if !line.trim_ascii().is_empty() {
                 batch.add(offset, line);
@@ -122,7 +126,7 @@ impl Decoder {
     /// Whether a last line with no line end is sure to be a whole event.
     pub fn is_whole(&self, line: &[u8]) -> bool {
         let line = line.strip_prefix(BOM).unwrap_or(line).trim_ascii();
-        self.codec == Codec::Json
+        self.codec != Codec::Bytes
             && (line.ends_with(b"}") && Indexer::new(self.max_depth).parse(line).is_ok()
                 || gate::is_whole_token(line))
     }
@@ -133,11 +137,14 @@ impl Decoder {
         let first_line = body[..memchr::memchr(b'\n', body).unwrap_or(body.len())].trim_ascii();
         let is_object =
             |text: &[u8]| text.ends_with(b"}") && Indexer::new(self.max_depth).parse(text).is_ok();
-        let is_laid_out_freely = body.starts_with(b"[")
+        let is_laid_out_freely = body.starts_with(b"[") && self.codec == Codec::Json
             || Method::detect(body) == Some(Method::Json)
             || body.starts_with(b"{")
                 && !is_object(first_line)
-                && Method::Json.split(body).next().is_some_and(|first| is_object(&body[first]));
+                && Method::Json
+                    .split(Codec::Json, body)
+                    .next()
+                    .is_some_and(|first| is_object(&body[first]));
         if is_laid_out_freely { Method::Json } else { Method::NewlineDelimited }
     }
 
@@ -151,8 +158,9 @@ impl Decoder {
 
 impl Decode for Decoder {
     fn decode_again(&self, origin: &Arc<Origin>, offset: u64, original: &[u8]) -> Outputs {
-        // Only JSON framing lets an event span lines.
-        let spans_lines = original.contains(&b'\n');
+        // Only JSON framing lets JSON span lines.
+        let is_json = self.codec == Codec::Json || starts_as_object(original);
+        let spans_lines = is_json && original.contains(&b'\n');
         let detected = if spans_lines { Method::Json } else { Method::NewlineDelimited };
         self.decode(origin, self.method.unwrap_or(detected), offset, original)
     }
@@ -163,9 +171,17 @@ fn unadorned(line: &[u8]) -> &[u8] {
     line.strip_prefix(BOM).unwrap_or(line)
 }
 
+/// Broken JSON is rejected rather than taken for text, in which its prompts would not be found.
+fn starts_as_object(line: &[u8]) -> bool {
+    let inside = line.trim_ascii_start().strip_prefix(b"{").map(<[u8]>::trim_ascii_start);
+    matches!(inside, Some([b'"' | b'}', ..]))
+}
+
 /// A batch in the making.
 struct Decoded<'a> {
     decoder: &'a Decoder,
+    /// The decoder's, unless the framing leaves it no choice.
+    codec: Codec,
     origin: &'a Arc<Origin>,
     indexer: Indexer,
     stamps: Stamps<'a>,
@@ -177,6 +193,7 @@ impl<'a> Decoded<'a> {
     fn new(decoder: &'a Decoder, origin: &'a Arc<Origin>, bytes: usize) -> Self {
         Self {
             decoder,
+            codec: decoder.codec,
             origin,
             indexer: Indexer::new(decoder.max_depth),
             stamps: Stamps::new(decoder, origin),
@@ -187,6 +204,16 @@ impl<'a> Decoded<'a> {
             ),
             rejects: Vec::new(),
         }
+    }
+
+    /// The spans to add. What lies between laid-out objects is broken JSON, and never plain text.
+    fn split<'t>(
+        &mut self,
+        method: Method,
+        text: &'t [u8],
+    ) -> impl Iterator<Item = Range<usize>> + use<'t> {
+        self.codec = if method == Method::Json { Codec::Json } else { self.decoder.codec };
+        method.split(self.codec, text)
     }
 
     /// The line becomes one event or one reject.
@@ -208,12 +235,13 @@ impl<'a> Decoded<'a> {
             let message = "the text is UTF-16; save it as UTF-8, or convert it with iconv";
             return Err((Problem::InvalidUtf8.code(), message.into()));
         }
-        let pushed = match self.decoder.codec {
-            Codec::Json if gate::is_token(line.trim_ascii()) => {
+        let pushed = match self.codec {
+            Codec::Json | Codec::Auto if gate::is_token(line.trim_ascii()) => {
                 self.push_text(offset, gate::DEFAULT_FIELD, line.trim_ascii())
             }
             Codec::Json => self.push_json(offset, line),
-            Codec::Bytes => self.push_text(offset, MESSAGE_KEY, line),
+            Codec::Auto if starts_as_object(line) => self.push_json(offset, line),
+            Codec::Bytes | Codec::Auto => self.push_text(offset, MESSAGE_KEY, line),
         };
         pushed.map_err(|error| (error.problem.code(), format!("{error}{}", advice(error, line))))
     }
@@ -267,7 +295,7 @@ fn advice(error: Error, line: &[u8]) -> &'static str {
             "; lines must end in LF or CRLF, not in CR alone"
         }
         (Problem::Expected(_), [first, ..]) if !b"{}]".contains(first) => {
-            "; to read plain text, set `decoding.codec = \"text\"`"
+            "; to read plain text, set `decoding.codec = \"auto\"`, or give `apply` --text"
         }
         _ => "",
     }

@@ -31,7 +31,7 @@ impl RequestDecoder {
         context: &BuildContext<'_>,
     ) -> Result<Self, OptionError> {
         let decoder = Decoder::new(DecodeOptions { offset_key: None, ..options }, context)?;
-        let is_message = decoder.codec == Codec::Bytes && principal_key == MESSAGE_KEY;
+        let is_message = decoder.codec != Codec::Json && principal_key == MESSAGE_KEY;
         if is_message || decoder.source_key.as_ref() == Some(&principal_key) {
             let problem = "this source already writes a field of that name";
             return Err(OptionError::new("principal_key", problem, "choose another name"));
@@ -50,7 +50,8 @@ impl RequestDecoder {
         let stamp = self.principal_key.as_deref().zip(principal);
         let stamp = stamp.map(|(key, principal)| Stamp::add(&mut batch.stamps, key, principal));
         let method = self.decoder.method.unwrap_or_else(|| self.decoder.detect(body));
-        let lines = method.split(body).map(|span| (span.start as u64, unadorned(&body[span])));
+        let lines =
+            batch.split(method, body).map(|span| (span.start as u64, unadorned(&body[span])));
         for (count, (offset, line)) in
             lines.filter(|line| !line.1.trim_ascii().is_empty()).enumerate()
         {

@@ -38,6 +38,10 @@ fn text() -> DecodeOptions {
     DecodeOptions { decoding: Decoding { codec: Codec::Bytes }, ..DecodeOptions::default() }
 }
 
+fn auto() -> DecodeOptions {
+    DecodeOptions { decoding: Decoding { codec: Codec::Auto }, ..DecodeOptions::default() }
+}
+
 fn documents() -> DecodeOptions {
     DecodeOptions { framing: Framing { method: Some(Method::Json) }, ..DecodeOptions::default() }
 }
@@ -52,7 +56,9 @@ fn input_as_people_save_it_gives_the_same_events() {
         ("blank lines", DecodeOptions::default, format!("\n \t\r\n{a}\n\n  {b} \n\n")),
         ("no final newline", DecodeOptions::default, format!("{a}\n{b}")),
         ("a pretty array", DecodeOptions::default, format!("\u{feff}[\r\n  {a},\r\n  {b}\r\n]")),
-        ("an array on one line", documents, format!("\u{feff}[{a},{b}]\n")),
+        ("lines, of any kind", auto, format!("\u{feff}{a}\r\n\r\n{b}")),
+        ("an array, of any kind", auto, format!("[ {a}, {b} ]")),
+        ("an array on one line", DecodeOptions::default, format!("\u{feff}[{a},{b}]\n")),
         ("no separator", documents, format!("{a}{b}")),
     ] {
         for step in [1, 7, 1000] {
@@ -76,7 +82,7 @@ fn a_bad_line_is_one_reject_with_its_cause_and_its_neighbours_arrive() {
         (b"{\"a\":1,}", "malformed_json", "at byte 7"),
         (b"{\"a\":{\"b\":1}", "malformed_json", "ends early"),
         (b"{\"a\":1} {\"b\":2}", "malformed_json", "at byte 8"),
-        (b"hunter2 logged in", "malformed_json", "`decoding.codec = \"text\"`"),
+        (b"hunter2 logged in", "malformed_json", "`decoding.codec = \"auto\"`"),
         (b"{\"a\":\"\xff\"}", "invalid_utf8", "at byte 6"),
         (b"\xff\xfe{\0}\0", "invalid_utf8", "UTF-16"),
         (b"\0{\0}\0", "invalid_utf8", "UTF-16"),
@@ -126,6 +132,65 @@ fn plain_text_becomes_a_message() {
 }
 
 #[test]
+fn lines_that_can_only_be_redacted_together_are_one_event() {
+    let key = [
+        "-----BEGIN RSA PRIVATE",
+        " KEY-----\r\nProc-Type: 4\n\nQUJD\n  QQ==\n-----END RSA PRIVATE KEY-----",
+    ]
+    .concat();
+    let message = |text: &str| serde_json::json!({"message": text}).to_string();
+    for (case, options, input, want, want_rejects) in [
+        (
+            "a key",
+            text as fn() -> _,
+            format!("a: {key}\nb\n"),
+            vec![message(&format!("a: {key}")), message("b")],
+            0,
+        ),
+        (
+            "a key's end",
+            auto,
+            "-----END PRIVATE KEY-----\nb".into(),
+            vec![message("-----END PRIVATE KEY-----"), message("b")],
+            0,
+        ),
+        (
+            "text and JSON",
+            auto,
+            "[1] a\n{\"b\":1}\n{c}\n".into(),
+            vec![message("[1] a"), "{\"b\":1}".into(), message("{c}")],
+            0,
+        ),
+        (
+            "an object",
+            auto,
+            "a\n{\n \"b\": 1\n}\nc".into(),
+            vec![message("a"), "{  \"b\": 1 }".into(), message("c")],
+            0,
+        ),
+        (
+            "after a prefix",
+            auto,
+            "a [{\n b\n}, {\n c\n}]\n d".into(),
+            vec![message("a [{\n b\n}, {\n c\n}]"), message(" d")],
+            0,
+        ),
+        ("never closed", auto, "a {\n b\nc\n".into(), vec![message("a {\n b"), message("c")], 0),
+        ("cut short", auto, "{\"a\":{\n{}\n".into(), vec!["{}".into()], 1),
+        ("between objects", auto, "[{\"a\":1}, \"b\"]".into(), vec!["{\"a\":1}".into()], 1),
+    ] {
+        for step in [1, 7, 1000] {
+            let (events, rejects) = decode(options(), input.as_bytes(), step);
+            assert_eq!(
+                (&events, rejects.len()),
+                (&want, want_rejects),
+                "{case}, {step} bytes a read"
+            );
+        }
+    }
+}
+
+#[test]
 fn options_that_conflict_are_refused() {
     for (options, key) in [
         (DecodeOptions { max_line_bytes: Some(ByteSize(9 << 20)), ..text() }, "max_line_bytes"),
@@ -148,9 +213,9 @@ proptest! {
     fn the_size_of_the_reads_changes_nothing(
         parts in prop::collection::vec(prop::sample::select(&[
             "{\"a\":1}", "{\"a\":\"a line that is past the limit\"}", "{", "}", "[", "]", ",", "\"",
-            "\\", "\n", "\n", "\r\n", " ", "7",
+            "\\", "\n", "\n", "\r\n", " ", "7", "-----BEGIN PRIVATE KEY-----\n",
         ][..]), 0..40),
-        options in prop::sample::select(&[stamped as fn() -> _, text, documents][..]),
+        options in prop::sample::select(&[stamped as fn() -> _, text, auto, documents][..]),
         step in 1..20_usize,
     ) {
         let options = || DecodeOptions { max_line_bytes: Some(ByteSize(24)), ..options() };
