@@ -4,7 +4,10 @@ mod apply;
 mod archive;
 mod attach;
 mod chunks;
+mod completions;
+mod config_path;
 mod gates;
+mod init;
 mod logging;
 mod module;
 mod produce;
@@ -15,7 +18,10 @@ mod run;
 mod schema;
 mod schema_report;
 mod signing;
+mod tap;
+mod terminal;
 mod test;
+mod top;
 mod validate;
 
 use std::process::ExitCode;
@@ -33,11 +39,13 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Init),
     Run(run::Run),
     Validate(validate::Validate),
+    Top(top::Top),
+    Tap(tap::Tap),
     Apply(apply::Apply),
     Test(test::Test),
-    Schema(schema::Schema),
     SchemaReport(schema_report::SchemaReport),
     Replay(replay::Replay),
     Population(reconcile::SignPopulation),
@@ -56,12 +64,18 @@ enum Command {
     /// Work with WebAssembly modules
     #[command(subcommand)]
     Module(module::Module),
+    Schema(schema::Schema),
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     arguments.logging.start();
     let result = match arguments.command {
+        Command::Init(command) => command.run(),
+        Command::Top(command) => command.run(),
+        Command::Tap(command) => command.run(),
+        Command::Completions(command) => command.run(),
         Command::Run(command) => command.run(),
         Command::Validate(command) => command.run(),
         Command::Apply(command) => command.run(),

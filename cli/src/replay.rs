@@ -54,7 +54,7 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let file = self.config.file();
+        let file = self.config.file()?;
         let selection = Selection {
             files: self.records,
             identities: self.identity,

@@ -12,6 +12,8 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::config_path::ConfigPath;
+
 /// Run a pipeline until SIGINT or SIGTERM; SIGHUP reloads it
 #[derive(Args)]
 pub struct Run {
@@ -27,26 +29,29 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct ConfigArgs {
-    /// A TOML or YAML file
-    config: PathBuf,
+    #[command(flatten)]
+    path: ConfigPath,
     /// Refuse a config that this public key has not signed (CONFIG.sigstore.json)
     #[arg(long, value_name = "FILE")]
     config_key: Option<PathBuf>,
 }
 
 impl ConfigArgs {
-    pub fn file(self) -> ConfigFile {
-        ConfigFile { path: self.config, key: self.config_key }
+    pub fn file(self) -> anyhow::Result<ConfigFile> {
+        Ok(ConfigFile { path: self.path.find()?, key: self.config_key })
     }
 }
 
 impl Run {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let file = self.config.file();
+        let file = self.config.file()?;
         if self.once {
             let plan = file.plan(&Services::new()?, Keys::Stored)?;
             let (summary, status) = drive(plan, true, progress_bar())?;
             eprint!("{summary}");
+            if let Some(advice) = summary.advice().filter(|_| status == ExitCode::SUCCESS) {
+                eprintln!("\n{advice}");
+            }
             return Ok(status);
         }
         let runtime = Runtime::new()?;

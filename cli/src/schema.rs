@@ -1,6 +1,5 @@
 //! `sealpipe schema`
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Args;
@@ -11,7 +10,11 @@ pub struct Schema {}
 
 impl Schema {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        writeln!(io::stdout().lock(), "{:#}", sealpipe_pipeline::config_schema())?;
+        let _ = crate::terminal::print(text())?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+pub fn text() -> String {
+    format!("{:#}\n", sealpipe_pipeline::config_schema())
 }

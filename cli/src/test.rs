@@ -9,6 +9,7 @@ use clap::{ArgGroup, Args};
 use sealpipe_evidence::reports::{RedactionReport, SchemaReport, Traced};
 use sealpipe_pipeline::{Services, TestResult, TestRun, run_tests};
 
+use crate::config_path::ConfigPath;
 use crate::schema_report::ReportWriter;
 
 /// Run the tests that a config declares, through its real modules
@@ -18,8 +19,8 @@ use crate::schema_report::ReportWriter;
 #[derive(Args)]
 #[command(group(ArgGroup::new("reports").multiple(true)))]
 pub struct Test {
-    /// A TOML or YAML file
-    config: PathBuf,
+    #[command(flatten)]
+    path: ConfigPath,
     /// Write the redaction-test report here
     #[arg(long, value_name = "FILE", group = "reports")]
     redaction_report: Option<PathBuf>,
@@ -37,12 +38,13 @@ impl Test {
             self.redaction_report.is_none() || self.redaction_report != self.schema_report,
             "both reports would go to one file\n  fix: name two files"
         );
-        let writer = ReportWriter::new(self.key.as_deref(), [&self.config])?;
+        let config = self.path.find()?;
+        let writer = ReportWriter::new(self.key.as_deref(), [&config])?;
         let TestRun { results, provenance } =
-            tokio::runtime::Runtime::new()?.block_on(run_tests(&self.config, &Services::new()?))?;
+            tokio::runtime::Runtime::new()?.block_on(run_tests(&config, &Services::new()?))?;
         let mut passed = print(&results)?;
         if results.is_empty() {
-            let config = self.config.display();
+            let config = config.display();
             eprintln!("error: {config} declares no tests\n  fix: add a [[tests]] table");
             passed = false;
         }

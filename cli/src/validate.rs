@@ -13,12 +13,19 @@ use crate::run::ConfigArgs;
 pub struct Validate {
     #[command(flatten)]
     config: ConfigArgs,
+    /// Print only the graph, as a Mermaid flowchart
+    #[arg(long)]
+    graph: bool,
 }
 
 impl Validate {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let file = self.config.file();
+        let file = self.config.file()?;
         let plan = file.plan(&Services::new()?, Keys::Ephemeral)?;
+        if self.graph {
+            let _ = crate::terminal::print(plan.mermaid())?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let mut out = io::stdout().lock();
         for (component, inputs) in plan.links() {
             write!(out, "{} -> {component}", inputs.join(", "))?;

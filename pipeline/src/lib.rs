@@ -5,6 +5,8 @@
 
 mod audit;
 mod config;
+pub mod control;
+mod diagram;
 mod modules;
 mod plan;
 mod probe;

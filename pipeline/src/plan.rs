@@ -36,12 +36,18 @@ pub struct Services {
     pub metrics: Metrics,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) own_output: OwnOutput,
+    pub(crate) taps: Arc<crate::control::Taps>,
 }
 
 impl Services {
     pub fn new() -> anyhow::Result<Self> {
         let runtime = Arc::new(Runtime::new()?);
-        Ok(Self { metrics: Metrics::default(), runtime, own_output: OwnOutput::default() })
+        Ok(Self {
+            metrics: Metrics::default(),
+            runtime,
+            own_output: OwnOutput::default(),
+            taps: Arc::default(),
+        })
     }
 }
 

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use sealpipe_core::metrics::{self, Metrics, Series};
 
 use crate::topology::{ALERTS, FINDINGS, Kind, Topology, carries_content};
+
+/// The folder for unread rejects, and with `_` before it their sink.
+const REJECTED: &str = "rejected";
 
 #[derive(Clone)]
 pub struct Summary {
@@ -13,13 +17,15 @@ pub struct Summary {
     sources: Vec<String>,
     /// Those that take events, rather than only records about events.
     sinks: Vec<String>,
+    /// Where the rejects go that the config leaves unread.
+    rejected_dir: PathBuf,
 }
 
 /// Counts by reason, rule or component.
 type Parts = BTreeMap<String, i64>;
 
 impl Summary {
-    pub(crate) fn new(metrics: Metrics, topology: &Topology) -> Self {
+    pub(crate) fn new(metrics: Metrics, topology: &Topology, data_dir: &Path) -> Self {
         let (mut sources, mut sinks) = (Vec::new(), Vec::new());
         for (node, reads) in topology.nodes.iter().zip(&topology.reads) {
             match node.kind {
@@ -30,13 +36,28 @@ impl Summary {
                 _ => {}
             }
         }
-        Self { metrics, sources, sinks }
+        Self { metrics, sources, sinks, rejected_dir: data_dir.join(REJECTED) }
     }
 
     /// The sum of one metric over all components.
     pub fn total(&self, name: &str) -> u64 {
         let series = self.metrics.snapshot().into_iter().filter(|(series, _)| series.name == name);
         series.map(|(_, value)| value.max(0) as u64).sum()
+    }
+
+    /// What a newcomer would ask after these counts.
+    pub fn advice(&self) -> Option<String> {
+        let stored = self.metrics.snapshot().into_iter().any(|(series, value)| {
+            let is_store = series.component.strip_prefix('_') == Some(REJECTED);
+            is_store && series.name == metrics::DELIVERED_EVENTS && value > 0
+        });
+        if stored {
+            let folder = self.rejected_dir.display();
+            return Some(format!("The records in {folder} say what was rejected and why."));
+        }
+        (self.total(metrics::RECEIVED_EVENTS) == 0).then(|| {
+            "There was no new input. A source goes on from where its last run ended.".into()
+        })
     }
 
     /// The line that a series counts towards, and its part of that line. The first three always show.

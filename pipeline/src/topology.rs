@@ -176,7 +176,7 @@ impl Topology {
             }
             for (at, input) in node.inputs.iter().enumerate() {
                 let key = format!("{}.inputs[{at}]", node.key());
-                for port in self.resolve(input, reader).map_err(|error| error.within(&key))? {
+                for port in self.resolve(input, Some(reader)).map_err(|error| error.within(&key))? {
                     // `*.dropped` means all the rejects that this reader can take without a loop.
                     let may_skip = is_wildcard(input) && port.output == DROPPED;
                     links.push((may_skip, reader, port, key.clone()));
@@ -200,7 +200,7 @@ impl Topology {
     }
 
     /// A wildcard never spans the dot, so `app*` takes no `.dropped`, and never matches its own reader.
-    fn resolve(&self, input: &str, reader: usize) -> Result<Vec<Port>, OptionError> {
+    pub fn resolve(&self, input: &str, reader: Option<usize>) -> Result<Vec<Port>, OptionError> {
         let (name, output) = input.split_once('.').unwrap_or((input, MAIN));
         let matches = |pattern: &str, text: &str| {
             Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text))
@@ -209,13 +209,13 @@ impl Topology {
             matches(name, &self.nodes[port.node].name)
                 && (output == MAIN) == (port.output == MAIN)
                 && matches(output, &port.output)
-                && !(is_wildcard(input) && port.node == reader)
+                && !(is_wildcard(input) && Some(port.node) == reader)
         };
         let ports: Vec<_> = self.ports().filter(wanted).collect();
         if ports.is_empty() {
             let ids: Vec<_> = self
                 .ports()
-                .filter(|port| port.node != reader)
+                .filter(|port| Some(port.node) != reader)
                 .map(|port| self.id(&port))
                 .collect();
             let what = if is_wildcard(input) { "output that matches" } else { "output named" };
@@ -248,12 +248,20 @@ impl Topology {
 
     /// A source whose events reach the node without passing a redacting module.
     pub fn raw_source(&self, node: usize) -> Option<usize> {
-        let is_raw = |port: &Port| {
-            carries_content(port) && self.nodes[port.node].kind != Kind::Transform(Role::Redacts)
-        };
         let is_source =
             |node: &Node| node.kind == Kind::Source && !node.name.starts_with(REPLAY_TO);
-        self.upstream(node, is_raw).into_iter().find(|&node| is_source(&self.nodes[node]))
+        self.upstream(node, |port| self.may_be_raw(port))
+            .into_iter()
+            .find(|&node| is_source(&self.nodes[node]))
+    }
+
+    /// Whether a sink may read it without `allow_unredacted`.
+    pub fn is_redacted(&self, port: &Port) -> bool {
+        !self.may_be_raw(port) || self.raw_source(port.node).is_none()
+    }
+
+    fn may_be_raw(&self, port: &Port) -> bool {
+        carries_content(port) && self.nodes[port.node].kind != Kind::Transform(Role::Redacts)
     }
 
     fn refuse_leaks(&self) -> Result<(), OptionError> {
@@ -301,7 +309,7 @@ pub fn carries_content(port: &Port) -> bool {
     !CONTENT_FREE.contains(&port.output.as_str())
 }
 
-fn is_wildcard(input: &str) -> bool {
+pub fn is_wildcard(input: &str) -> bool {
     input.contains(['*', '?', '['])
 }
 

@@ -51,7 +51,10 @@ pub fn for_editors(schema: Value) -> Value {
 }
 
 fn widen(schema: &mut Schema) {
+    // A variable must not choose every branch at once.
+    let condition = schema.remove("if");
     transform_subschemas(&mut widen, schema);
+    condition.map(|condition| schema.insert("if".into(), condition));
     let is_narrow = types(schema.as_value())
         .any(|kind| ["integer", "number", "boolean"].contains(&kind))
         || ["enum", "const", "pattern"].iter().any(|keyword| schema.get(*keyword).is_some());

@@ -198,5 +198,6 @@ pub fn ndjson(text: &str) -> Vec<Value> {
 
 pub fn files_below(dir: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let paths = paths.filter(|path| !path.ends_with("control.sock"));
     paths.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect()
 }

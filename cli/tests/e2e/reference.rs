@@ -73,6 +73,7 @@ fn the_schema_accepts_what_sealpipe_reads_and_marks_mistakes() {
     for (line, wrong_at) in [
         ("limits.max_depth = '${DEPTH:-64}'", None),
         ("limits.max_event_bytes = '1.5 MiB'", None),
+        ("sinks.y = { type = '${SINK}', inputs = [], path = 'a' }", None),
         ("api.enabled = '${ON}'", None),
         ("sources.b = { type = 'stdin', max_length = 9, decoding.codec = 'text' }", None),
         (
@@ -85,13 +86,13 @@ fn the_schema_accepts_what_sealpipe_reads_and_marks_mistakes() {
         ("limits.max_event_bytes = 'much'", Some("/limits/max_event_bytes")),
         ("datadir = 'data'", Some("")),
         ("sources.b = { type = 'file' }", Some("/sources/b")),
-        ("sources.b = { type = 'fiel', include = [] }", Some("/sources/b")),
+        ("sources.b = { type = 'fiel', include = [] }", Some("/sources/b/type")),
         ("sinks.y = { type = 'console', inputs = [], path = 'a' }", Some("/sinks/y")),
         ("sinks.y = { type = 'evidence', inputs = [], segment = {} }", Some("/sinks/y")),
         ("transforms.t = { type = 'wasm', inputs = [] }", Some("/transforms/t")),
         (
             "transforms.t = { type = 'redactor', inputs = [], content = 'kept' }",
-            Some("/transforms/t"),
+            Some("/transforms/t/content"),
         ),
         ("transforms.t = { type = 'redactor', inputs = [], stores = {} }", Some("/transforms/t")),
         ("transforms.t = { type = 'chain-verifier', inputs = [] }", Some("/transforms/t")),

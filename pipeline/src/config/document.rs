@@ -29,13 +29,37 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(path, &Self::bytes_of(path)?)
+    }
+
+    /// The file with only one of its top-level keys.
+    pub(crate) fn read_key(path: &Path, key: &str) -> Result<Self, ConfigError> {
+        let mut document = Self::as_written(path, &Self::bytes_of(path)?)?;
+        document
+            .tree
+            .as_object_mut()
+            .into_iter()
+            .for_each(|keys| keys.retain(|name, _| name == key));
+        document.expanded()
+    }
+
+    /// Even of a config that is refused for another of its keys.
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        let named = self.tree["data_dir"].as_str().map(Path::new);
+        self.base_dir
+            .join(named.unwrap_or(&super::Settings::default().data_dir))
+            .components()
+            .collect()
+    }
+
+    fn bytes_of(path: &Path) -> Result<Vec<u8>, ConfigError> {
         let mut bytes = Vec::new();
         let read =
             fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         read.map_err(|cause| {
             Self::empty(path).refuse(None, format!("cannot read it: {cause}"), "check the path")
         })?;
-        Self::parse(path, &bytes)
+        Ok(bytes)
     }
 
     /// The path's extension gives the format, and its folder is where relative paths start.

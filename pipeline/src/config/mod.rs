@@ -96,6 +96,11 @@ impl Config {
         Ok(Self { document, settings })
     }
 
+    /// A config's `data_dir` alone, so that none of its other variables has to be set.
+    pub fn data_dir_named_in(path: &Path) -> Result<PathBuf, ConfigError> {
+        Ok(Document::read_key(path, "data_dir")?.data_dir())
+    }
+
     pub fn data_dir(&self) -> &Path {
         &self.settings.data_dir
     }

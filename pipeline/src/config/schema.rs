@@ -140,7 +140,7 @@ pub fn config_schema() -> Value {
             // A module has the others only if its manifest asks for them.
             keys.retain(|key, _| ["type", "inputs", "capabilities"].contains(&key.as_str()));
         }
-        let mut choices = Vec::new();
+        let (mut names, mut choices, mut checks) = (Vec::new(), Vec::new(), Vec::new());
         for (key, options) in &parts {
             let Some((_, name)) = key.split_once('.').filter(|(of, _)| *of == section) else {
                 continue;
@@ -152,10 +152,21 @@ pub fn config_schema() -> Value {
                 table["properties"]["type"]["description"] = description.clone();
             }
             definitions.insert(key.clone(), table);
-            choices.push(json!({"$ref": format!("#/definitions/{key}")}));
+            let choice = json!({"$ref": format!("#/definitions/{key}")});
+            let is_chosen = json!({"properties": {"type": {"const": name}}, "required": ["type"]});
+            checks.push(json!({"if": is_chosen, "then": choice}));
+            choices.push(choice);
+            names.push(name);
         }
-        // Not `if` and `then`, since editors complete from `anyOf`.
-        config["properties"][section]["additionalProperties"] = json!({"anyOf": choices});
+        // Not every editor completes from `if`, and none can say why `anyOf` failed. So it never does.
+        choices.push(json!({}));
+        config["properties"][section]["additionalProperties"] = json!({
+            "type": "object",
+            "required": ["type"],
+            "properties": {"type": {"enum": names}},
+            "allOf": checks,
+            "anyOf": choices,
+        });
     }
     config["title"] = "A sealpipe config".into();
     config["required"] = json!(["sources", "sinks"]);

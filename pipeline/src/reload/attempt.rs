@@ -51,6 +51,14 @@ pub struct Spec {
     pub place: Option<Place>,
 }
 
+impl Spec {
+    /// Its module's name, or else its `type`.
+    pub fn type_name(&self) -> String {
+        let written = || Some(self.table.as_ref()?.options()["type"].as_str()?.to_owned());
+        self.module.as_ref().map(|module| module.name.clone()).or_else(written).unwrap_or_default()
+    }
+}
+
 impl Attempt {
     pub fn beside(running: HashMap<[u8; 32], Arc<WasmTransform>>) -> Self {
         Self { running, ..Self::default() }

@@ -4,7 +4,7 @@ mod attempt;
 pub(crate) mod fingerprint;
 mod watch;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use sealpipe_core::OptionError;
 use sealpipe_policy::{Digest, Refusal, load_signed_config};
@@ -38,7 +38,7 @@ impl ConfigFile {
         let attempt = Attempt::default();
         let mut audit = Audit::default();
         let plan = self.read(&attempt).and_then(|document| {
-            let data_dir = data_dir_of(&document);
+            let data_dir = document.data_dir();
             audit = Audit::if_present(&data_dir);
             let config = Config::new(document)?;
             audit = Audit::in_data_dir(&data_dir);
@@ -49,7 +49,7 @@ impl ConfigFile {
             if !audit.is_kept()
                 && let Ok(unverified) = Document::read(&self.path)
             {
-                audit = Audit::if_present(&data_dir_of(&unverified));
+                audit = Audit::if_present(&unverified.data_dir());
             }
             audit.report(&[attempt.refused(error.to_string(), AT_START, None)]);
         }
@@ -92,10 +92,4 @@ impl Reloads {
         };
         (self.file.clone(), trigger)
     }
-}
-
-/// Even of a config that is refused for another of its keys.
-fn data_dir_of(document: &Document) -> PathBuf {
-    let named = document.tree["data_dir"].as_str().map(Path::new);
-    document.base_dir.join(named.unwrap_or(&crate::config::Settings::default().data_dir))
 }

@@ -17,10 +17,11 @@ use crate::replay::{AGE_KEY, DIGEST_KEY, OVERSIZED_DIR, RECORD_KEY};
 use crate::{Config, Plan};
 
 /// All that sealpipe keeps at the top of `data_dir`.
-const ENTRIES: [&str; 8] = [
+const ENTRIES: [&str; 9] = [
     "alerts",
     "audit",
     "components",
+    crate::control::SOCKET,
     "keys",
     "lock",
     "module-versions.json",

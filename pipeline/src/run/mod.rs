@@ -28,12 +28,13 @@ use tokio_util::sync::CancellationToken;
 use self::data_dir::DataDir;
 pub use self::data_dir::DataDirInUse;
 pub(crate) use self::data_dir::{places, reject_sealer};
-use self::deployment::{Deployment, Prepared};
+pub(crate) use self::deployment::Deployment;
+use self::deployment::Prepared;
 use self::graph::{Graph, Surroundings};
 pub use self::reloading::RELOAD_LOG;
 use self::workers::Workers;
 use crate::reload::{AT_START, Attempt, Watched};
-use crate::{Plan, Reloads, Summary, telemetry};
+use crate::{Plan, Reloads, Summary, control, telemetry};
 
 pub struct Pipeline {
     graph: Graph,
@@ -41,6 +42,8 @@ pub struct Pipeline {
     /// The files of what runs and, after a refusal, of what was refused.
     watched: Watched,
     summary: Summary,
+    /// Before `_data_dir`, so that the socket is removed while the lock is held.
+    control: Option<control::Server>,
     _data_dir: DataDir,
     _api: Option<telemetry::Server>,
 }
@@ -86,11 +89,19 @@ impl Pipeline {
 
         let deployment = prepared.deployment.clone();
         reloading::announce(None, &deployment, &metrics, !once);
-        let summary = Summary::new(metrics.clone(), &deployment.topology);
+        let summary = Summary::new(metrics.clone(), &deployment.topology, &path);
+        let control = (audit.is_kept() && !deployment.is_replay).then(|| {
+            control::Server::start(&path, deployment.clone()).inspect_err(|cause| {
+                tracing::warn!(
+                    "`top` and `tap` will not work: no socket can be made in `data_dir`: {cause}"
+                )
+            })
+        });
+        let control = control.and_then(Result::ok);
         let mut graph =
             Graph::new(Surroundings { data_dir: path, metrics, audit, workers, stop, once });
         graph.take_over(prepared);
-        Ok(Self { graph, deployment, watched, summary, _data_dir: data_dir, _api: api })
+        Ok(Self { graph, deployment, watched, summary, control, _data_dir: data_dir, _api: api })
     }
 
     /// A live view of the counts, which outlasts the pipeline.

@@ -81,6 +81,7 @@ impl Pipeline {
             Ok(prepared) => {
                 let old = std::mem::replace(&mut self.deployment, prepared.deployment.clone());
                 let outgoing = self.graph.take_over(prepared);
+                self.control.iter().for_each(|control| control.show(self.deployment.clone()));
                 announce(Some(&old), &self.deployment, &metrics, true);
                 outgoing.retire().await;
                 tracing::info!(revision = self.deployment.revision.id, trigger, "reloaded");

@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::deployment::{Deployment, Loaded};
+use crate::control::Taps;
 use crate::topology::{CONTENT_FREE, DROPPED, Kind, MAIN};
 
 /// What a node does with the events that it reads.
@@ -29,6 +30,7 @@ pub struct Router {
     sealer: Arc<RejectSealer>,
     revision: Arc<Revision>,
     passes: TaskTracker,
+    taps: Arc<Taps>,
 }
 
 struct Node {
@@ -40,6 +42,8 @@ struct Node {
     received: Counter,
     /// By output, the nodes that read it.
     readers: HashMap<String, Vec<usize>>,
+    /// By output, the id of each that is redacted.
+    tappable: HashMap<String, String>,
 }
 
 /// What a pass would put in queues and add to counters.
@@ -47,6 +51,7 @@ struct Node {
 pub struct Routed {
     deliveries: Vec<(queue::Sender, Arc<Events>, Arc<Provenance>)>,
     counts: Vec<(Counter, usize)>,
+    tapped: Vec<(Arc<Taps>, String, Arc<Events>)>,
     /// What a caller may be answered with.
     records: Vec<Records>,
 }
@@ -55,6 +60,7 @@ impl Routed {
     /// Gives each delivery a part of the `Ack`, and waits for room in its queue.
     pub async fn deliver(self, ack: Ack) {
         self.counts.iter().for_each(|(counter, amount)| counter.add(*amount));
+        self.tapped.into_iter().for_each(|(taps, output, events)| taps.offer(&output, &events));
         if let Some(reply) = ack.reply() {
             reply.add(self.records);
         }
@@ -86,6 +92,7 @@ impl Router {
                 metrics,
                 received,
                 readers: HashMap::new(),
+                tappable: HashMap::new(),
             }
         };
         let mut nodes: Vec<_> = inlets.into_iter().enumerate().map(node).collect();
@@ -94,7 +101,11 @@ impl Router {
                 nodes[port.node].readers.entry(port.output.clone()).or_default().push(reader);
             }
         }
+        for port in topology.ports().filter(|port| topology.is_redacted(port)) {
+            nodes[port.node].tappable.insert(port.output.clone(), topology.id(&port));
+        }
         Self {
+            taps: deployment.recipe.services.taps.clone(),
             nodes,
             sealer: sealer.clone(),
             revision: revision.clone(),
@@ -184,6 +195,13 @@ impl Router {
         if CONTENT_FREE.contains(&output) {
             routed.records.push((format!("{}.{output}", node.name), events.clone()));
             Arc::make_mut(&mut provenance).is_unredacted = false;
+        }
+        // The graph speaks for this revision, and the provenance for a batch that began under another.
+        if self.taps.is_watched()
+            && !provenance.is_unredacted
+            && let Some(id) = node.tappable.get(output)
+        {
+            routed.tapped.push((self.taps.clone(), id.clone(), events.clone()));
         }
         for reader in
             node.readers.get(output).into_iter().flatten().map(|&reader| &self.nodes[reader])
