@@ -6,6 +6,7 @@ pub mod canonical;
 pub mod chunk;
 mod digest;
 pub mod gate;
+pub mod mcp;
 pub mod reason;
 pub mod receipt;
 pub mod registry;

@@ -1,5 +1,6 @@
 //! Makes the signed events that the detectors judge. See `docs/producers.md`.
 //!
+//! - [`mcp`] has rules of its own, and writes its events to a spool.
 //! - Nothing here sends anything: each step returns an [`Event`] or a token, for the caller to post or log.
 //! - A time that the caller leaves out is the present, and an id is a random UUID.
 //! - Files are written whole, with mode 0600. No error quotes a key, a challenge or any content.
@@ -12,6 +13,7 @@ mod event;
 mod file;
 mod gate;
 mod key;
+pub mod mcp;
 #[cfg(test)]
 mod tests;
 

@@ -3,7 +3,10 @@
 //! - The output is ASCII, with keys in code point order and floats as Python's `repr` writes them.
 //! - Integers keep every digit. A float too large for 64 bits is refused, and so is a repeated key.
 //! - There is no recursion, so any depth that the index accepts is written.
+//!
+//! MCP events digest [another form](Writer::javascript), which is written by the same walk.
 
+mod javascript;
 mod scalars;
 
 use std::cmp::Ordering;
@@ -11,6 +14,8 @@ use std::fmt;
 
 use sealpipe_json::{Indexer, Kind, Value};
 use serde::Serialize;
+
+pub use self::javascript::holds_only_safe_integers;
 
 const MAX_SERIALIZED_DEPTH: usize = 1024;
 
@@ -63,10 +68,37 @@ enum Step {
     Close(u8),
 }
 
+/// What differs between the canonical forms.
+trait Dialect {
+    /// Writes a string or a key. It may stop once `out` reaches `end`.
+    fn string(text: Value<'_>, end: usize, out: &mut Vec<u8>);
+
+    fn number(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Error>;
+
+    /// Puts the steps from `first` on, which are an object's members, last first.
+    fn sort(object: Value<'_>, steps: &mut Vec<Step>, first: usize) -> Result<(), Error>;
+}
+
+impl Step {
+    fn key(self, object: Value<'_>) -> Value<'_> {
+        match self {
+            Self::Member(position) => object.at(position as usize - 1),
+            _ => unreachable!("only members are sorted"),
+        }
+    }
+}
+
 impl Writer {
     /// As with `separators=(",", ":")`.
     pub fn compact(&mut self, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
-        self.write(value, false, usize::MAX, out)
+        self.write::<Python>(value, false, usize::MAX, out)
+    }
+
+    /// The form of AID-D-005.001-G007: what JavaScript makes of the text, with keys in UTF-16 order.
+    /// Every value has one, also those that the control's own code [refuses](holds_only_safe_integers).
+    pub fn javascript(&mut self, value: Value<'_>, out: &mut Vec<u8>) {
+        self.write::<javascript::JavaScript>(value, false, usize::MAX, out)
+            .expect("this form refuses nothing");
     }
 
     /// As with Python's default separators, cut to `max_chars`. Nothing past the cut is checked.
@@ -76,7 +108,7 @@ impl Writer {
         max_chars: usize,
         out: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        self.write(value, true, max_chars, out)
+        self.write::<Python>(value, true, max_chars, out)
     }
 
     /// The compact form of a Rust value. serde_json turns a non-finite `f64` into null beforehand.
@@ -87,7 +119,7 @@ impl Writer {
         self.compact(document.root(), out)
     }
 
-    fn write(
+    fn write<D: Dialect>(
         &mut self,
         value: Value<'_>,
         spaced: bool,
@@ -97,12 +129,12 @@ impl Writer {
         let start = out.len();
         let end = start.saturating_add(max_chars);
         self.steps.clear();
-        let written = self.write_until(value, spaced, end, out);
+        let written = self.write_until::<D>(value, spaced, end, out);
         out.truncate(if written.is_ok() { end } else { start });
         written
     }
 
-    fn write_until(
+    fn write_until<D: Dialect>(
         &mut self,
         root: Value<'_>,
         spaced: bool,
@@ -115,7 +147,7 @@ impl Writer {
                 out.push(b' ');
             }
         };
-        self.begin(root, end, out)?;
+        self.begin::<D>(root, end, out)?;
         while out.len() < end
             && let Some(step) = self.steps.pop()
         {
@@ -126,14 +158,14 @@ impl Writer {
             match step {
                 Step::Close(closer) => out.push(closer),
                 Step::Member(position) => {
-                    scalars::string(root.at(position as usize - 1).raw(), end, out);
+                    D::string(root.at(position as usize - 1), end, out);
                     separate(out, b':');
-                    self.begin(root.at(position as usize), end, out)?;
+                    self.begin::<D>(root.at(position as usize), end, out)?;
                 }
                 Step::Elements(position, array_end) => {
                     let element = root.at(position as usize);
                     self.push_elements(element.end_position(), array_end as usize);
-                    self.begin(element, end, out)?;
+                    self.begin::<D>(element, end, out)?;
                 }
             }
         }
@@ -141,10 +173,15 @@ impl Writer {
     }
 
     /// Writes a scalar, or opens a container and leaves the rest of it as steps.
-    fn begin(&mut self, value: Value<'_>, end: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+    fn begin<D: Dialect>(
+        &mut self,
+        value: Value<'_>,
+        end: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Error> {
         match value.kind() {
-            Kind::String | Kind::Key => scalars::string(value.raw(), end, out),
-            Kind::Number => scalars::number(value, out)?,
+            Kind::String | Kind::Key => D::string(value, end, out),
+            Kind::Number => D::number(value, out)?,
             Kind::Null | Kind::False | Kind::True => out.extend_from_slice(value.raw()),
             Kind::Array => {
                 out.push(b'[');
@@ -154,7 +191,10 @@ impl Writer {
             Kind::Object => {
                 out.push(b'{');
                 self.steps.push(Step::Close(b'}'));
-                self.push_members(value)?;
+                let first = self.steps.len();
+                let positions = value.members().map(|(_, member)| member.position() as u32);
+                self.steps.extend(positions.map(Step::Member));
+                D::sort(value, &mut self.steps, first)?;
             }
         }
         Ok(())
@@ -165,15 +205,21 @@ impl Writer {
             self.steps.push(Step::Elements(next as u32, end as u32));
         }
     }
+}
 
-    fn push_members(&mut self, object: Value<'_>) -> Result<(), Error> {
-        let first = self.steps.len();
-        self.steps.extend(object.members().map(|(_, value)| Step::Member(value.position() as u32)));
-        let members = &mut self.steps[first..];
-        let key = |step: &Step| match *step {
-            Step::Member(position) => object.at(position as usize - 1),
-            _ => unreachable!("only members were pushed"),
-        };
+struct Python;
+
+impl Dialect for Python {
+    fn string(text: Value<'_>, end: usize, out: &mut Vec<u8>) {
+        scalars::string(text.raw(), end, out);
+    }
+
+    fn number(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
+        scalars::number(value, out)
+    }
+
+    fn sort(object: Value<'_>, steps: &mut Vec<Step>, first: usize) -> Result<(), Error> {
+        let (members, key) = (&mut steps[first..], |step: &Step| step.key(object));
         if members.iter().any(|step| key(step).is_escaped()) {
             members.sort_by_cached_key(|step| std::cmp::Reverse(key(step).decoded()));
         } else {

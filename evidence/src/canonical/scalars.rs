@@ -57,10 +57,7 @@ fn rewrite_character(raw: &[u8], out: &mut Vec<u8>) -> usize {
             2
         }
         _ => {
-            let length = (raw[0].leading_ones() as usize).max(1);
-            let head = u32::from(raw[0] & (0xff >> length));
-            let point =
-                raw[1..length].iter().fold(head, |point, byte| point << 6 | u32::from(byte & 0x3f));
+            let (point, length) = first_code_point(raw);
             match point.checked_sub(0x10000) {
                 Some(astral) => {
                     code_unit(0xd800 | astral >> 10, out);
@@ -73,7 +70,14 @@ fn rewrite_character(raw: &[u8], out: &mut Vec<u8>) -> usize {
     }
 }
 
-fn code_unit(unit: u32, out: &mut Vec<u8>) {
+/// The code point that opens UTF-8 or WTF-8 text, and its length there.
+pub fn first_code_point(text: &[u8]) -> (u32, usize) {
+    let length = (text[0].leading_ones() as usize).max(1);
+    let head = u32::from(text[0] & (0xff >> length));
+    (text[1..length].iter().fold(head, |point, byte| point << 6 | u32::from(byte & 0x3f)), length)
+}
+
+pub fn code_unit(unit: u32, out: &mut Vec<u8>) {
     let digit = |shift: u32| b"0123456789abcdef"[(unit >> shift & 15) as usize];
     match unit {
         0x22 | 0x5c => out.extend([b'\\', unit as u8]),

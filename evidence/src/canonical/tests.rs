@@ -31,6 +31,23 @@ fn the_text_is_what_python_writes() {
 }
 
 #[test]
+fn the_javascript_form_covers_every_value() {
+    for (json, want, is_safe) in [
+        (r#"{"\uFFFF":2,"😀":1,"a":0,"\u0061":3}"#, "{\"a\":3,\"😀\":1,\"\u{ffff}\":2}", true),
+        (r#""\u00e9\/\u0001\n\"\ud800""#, r#""é/\u0001\n\"\ud800""#, true),
+        ("[-0,-0.0,1.0,1E5,1e-400,-9007199254740991]", "[0,0,1,100000,0,-9007199254740991]", true),
+        ("[1.50,-0.000001,1e-7,1.25e-9]", "[1.5,-0.000001,1e-7,1.25e-9]", false),
+        ("[1e20,1e21,1.5e300]", "[100000000000000000000,1e+21,1.5e+300]", false),
+        ("[9007199254740993,1e400]", "[9007199254740993,1e400]", false),
+    ] {
+        let (document, mut out) = (Indexer::new(8).parse(json.as_bytes()).unwrap(), Vec::new());
+        Writer::default().javascript(document.root(), &mut out);
+        assert_eq!(String::from_utf8(out).unwrap(), want);
+        assert_eq!(holds_only_safe_integers(document.root()), is_safe, "{json}");
+    }
+}
+
+#[test]
 fn a_preview_is_a_prefix_of_the_spaced_text() {
     let json = r#"{"z":"café, 😀 and a long plain tail","a":[1,{"b":"["}]}"#;
     let whole = r#"{"a": [1, {"b": "["}], "z": "caf\u00e9, \ud83d\ude00 and a long plain tail"}"#;
