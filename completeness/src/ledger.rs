@@ -12,6 +12,7 @@ use sealpipe_json::{Kind, Value};
 use sealpipe_policy::PublicKey;
 use sha2::{Digest as _, Sha256};
 
+use crate::lifecycles::Lifecycles;
 use crate::{Discrepancy, Fate, Member, Population, Reconciliation, probe};
 
 pub struct Ledger {
@@ -21,6 +22,7 @@ pub struct Ledger {
     signer: PublicKey,
     /// Sorted by `id`.
     entries: Vec<Entry>,
+    lifecycles: Lifecycles,
     unexpected: u64,
 }
 
@@ -59,7 +61,8 @@ impl Ledger {
         })?;
         entries.sort_unstable_by_key(|entry| u128::from_be_bytes(entry.id));
         entries.dedup_by_key(|entry| entry.id);
-        Ok(Self { population, population_sha256, dir, signer, entries, unexpected: 0 })
+        let lifecycles = Lifecycles::default();
+        Ok(Self { population, population_sha256, dir, signer, entries, lifecycles, unexpected: 0 })
     }
 
     /// `at` is when the event was delivered, if that is known.
@@ -78,6 +81,9 @@ impl Ledger {
             self.unexpected += 1;
             return;
         };
+        if !self.lifecycles.observe(at_index, event) {
+            return;
+        }
         let entry = &mut self.entries[at_index];
         if self.population.probes && !probe::is_authentic(event, &id, &self.signer) {
             entry.is_altered = true;
@@ -105,13 +111,12 @@ impl Ledger {
                 "this id is listed twice, so its deliveries cannot be told apart"
             );
             reconciliation.delivered += u64::from(entry.deliveries > 0 && excluded.is_none());
-            for fate in entry.fates(deadline.or(population.deadline), excluded.is_some(), now) {
-                let discrepancy = Discrepancy {
-                    fate,
-                    id: id.clone(),
-                    deliveries: entry.deliveries,
-                    reason: excluded.clone(),
-                };
+            let fates = entry.fates(deadline.or(population.deadline), excluded.is_some(), now);
+            let faults = self.lifecycles.faults(index).filter(|_| excluded.is_none());
+            let incomplete = faults.map(|faults| (Fate::Incomplete, Some(faults)));
+            for (fate, reason) in fates.map(|fate| (fate, excluded.clone())).chain(incomplete) {
+                let discrepancy =
+                    Discrepancy { fate, id: id.clone(), deliveries: entry.deliveries, reason };
                 report(&discrepancy)?;
                 reconciliation.add(discrepancy);
             }
@@ -152,7 +157,7 @@ impl Entry {
     }
 }
 
-fn hash(id: &[u8]) -> [u8; 16] {
+pub(crate) fn hash(id: &[u8]) -> [u8; 16] {
     *Sha256::digest(id).first_chunk().expect("a digest has 32 bytes")
 }
 

@@ -3,6 +3,7 @@
 //! [`Reconciliation`] accounts for each one.
 
 mod ledger;
+mod lifecycles;
 mod lines;
 mod population;
 pub mod probe;

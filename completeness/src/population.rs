@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use sealpipe_evidence::Digest;
+use sealpipe_evidence::mcp::IngressVersion;
 use sealpipe_policy::{FileCheck, Identity, PublicKey};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -50,6 +51,14 @@ pub struct Member {
     /// Why it is not expected after all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excluded: Option<String>,
+}
+
+/// A line of an MCP ingress list, which is a population as it stands.
+#[derive(Deserialize)]
+struct ListedOperation {
+    #[serde(rename = "schema_version")]
+    _version: IngressVersion,
+    operation_id: String,
 }
 
 impl Population {
@@ -145,7 +154,11 @@ fn parse(line: &[u8]) -> anyhow::Result<Option<Member>> {
     let id = match text.as_bytes().first() {
         None => return Ok(None),
         Some(b'{') => {
+            let listed =
+                |ListedOperation { operation_id: id, .. }| Member { id, ..Member::default() };
             return serde_json::from_str(text)
+                .or_else(|fault| serde_json::from_str(text).map(listed).map_err(|_| fault))
+                .map(Some)
                 .context("not an object of `id`, `deadline` and `excluded`");
         }
         Some(b'[') => bail!("a JSON array; put one id on each line"),

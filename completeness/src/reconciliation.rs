@@ -15,6 +15,8 @@ const NAMED_PER_FATE: usize = 1000;
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
     Missing,
+    /// An MCP operation whose latest result is not a pass.
+    Incomplete,
     /// A probe with this id came, and its signature does not hold.
     Altered,
     Late,
@@ -66,8 +68,9 @@ pub struct Reconciliation {
 }
 
 impl Fate {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Missing,
+        Self::Incomplete,
         Self::Altered,
         Self::Late,
         Self::Pending,
@@ -114,7 +117,7 @@ impl Reconciliation {
     /// that is not yet due does not count.
     pub(crate) fn concluded(self, population: &Population) -> Self {
         let any = |fates: &[Fate]| fates.iter().any(|fate| self.counts[fate] > 0);
-        let control_status = if any(&[Fate::Missing, Fate::Altered, Fate::Late]) {
+        let control_status = if any(&[Fate::Missing, Fate::Incomplete, Fate::Altered, Fate::Late]) {
             Status::Fail
         } else if self.delivered == 0
             || any(&[Fate::Undated])

@@ -166,11 +166,9 @@ impl Page<'_> {
             self.coverage.iter().map(row),
             "No signed population was given, so nothing shows that every event is here.",
         );
-        for (found, fate) in self
-            .coverage
-            .iter()
-            .flat_map(|found| [Fate::Missing, Fate::Altered, Fate::Late].map(|fate| (found, fate)))
-        {
+        for (found, fate) in self.coverage.iter().flat_map(|found| {
+            [Fate::Missing, Fate::Incomplete, Fate::Altered, Fate::Late].map(|fate| (found, fate))
+        }) {
             let Some(ids) = found.ids.get(&fate) else { continue };
             html.element(
                 "h3",

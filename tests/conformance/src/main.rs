@@ -1,6 +1,7 @@
 //! `cargo xtask conformance [--redis] DIR [NAME…]`: each line of `DIR/NAME.ndjson` is one case.
 
 mod canary;
+mod canonical_js;
 mod canonical_json;
 mod case;
 mod event_schema;
@@ -8,6 +9,7 @@ mod gate_correlation;
 mod harness;
 #[cfg(test)]
 mod json_schema;
+mod mcp_lifecycle;
 mod rag_chunk;
 mod redactor;
 mod stream;
@@ -29,9 +31,11 @@ type Runner = fn(&Harness, &Case) -> anyhow::Result<()>;
 const RUNNERS: &[(&str, Runner)] = &[
     ("canary", canary::run),
     ("turn_chain", turn_chain::run),
+    ("canonical_js", canonical_js::run),
     ("canonical_json", canonical_json::run),
     ("event_schema", event_schema::run),
     ("gate_correlation", gate_correlation::run),
+    ("mcp_lifecycle", mcp_lifecycle::run),
     ("rag_chunk", rag_chunk::run),
     ("redactor", redactor::run),
 ];
