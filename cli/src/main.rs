@@ -9,6 +9,7 @@ mod config_path;
 mod gates;
 mod init;
 mod logging;
+mod mcp_proxy;
 mod module;
 mod produce;
 mod reconcile;
@@ -51,6 +52,7 @@ enum Command {
     Population(reconcile::SignPopulation),
     Reconcile(reconcile::Reconcile),
     Report(report::Report),
+    McpProxy(mcp_proxy::McpProxy),
     Keygen(signing::Keygen),
     Sign(signing::Sign),
     Verify(signing::Verify),
@@ -86,6 +88,7 @@ fn main() -> ExitCode {
         Command::Population(command) => command.run(),
         Command::Reconcile(command) => command.run(),
         Command::Report(command) => command.run(),
+        Command::McpProxy(command) => command.run(),
         Command::Keygen(command) => command.run(),
         Command::Sign(command) => command.run(),
         Command::Verify(command) => command.run(),

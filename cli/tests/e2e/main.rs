@@ -22,6 +22,8 @@ mod http_sink;
 mod interleaving;
 mod lifecycle;
 mod live;
+mod mcp;
+mod mcp_wire;
 mod mock;
 mod network;
 mod producer;
