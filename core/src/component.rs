@@ -23,6 +23,12 @@ use crate::{
 pub trait Source: Send {
     fn run(self: Box<Self>, context: Context) -> BoxFuture<'static, anyhow::Result<()>>;
 
+    /// The outputs that it has in place of `NAME`, by the part after the dot. A config may leave all
+    /// but one unread, so it must refuse input whose [`Reply`](crate::Reply) says `is_unread`.
+    fn outputs(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The outputs, such as `chain.findings`, that it answers its callers with.
     fn responds_with(&self) -> &[String] {
         &[]

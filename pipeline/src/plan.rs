@@ -294,7 +294,8 @@ impl Builder<'_> {
             source.avoid(self.services.own_output.clone());
             (Kind::Source, source)
         };
-        let node = Node { name: name.into(), kind, inputs: Vec::new(), named_outputs: Vec::new() };
+        let named_outputs = source.outputs();
+        let node = Node { name: name.into(), kind, inputs: Vec::new(), named_outputs };
         Ok((node, Part::Source(source)))
     }
 

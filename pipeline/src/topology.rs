@@ -69,8 +69,14 @@ impl Node {
         format!("{}.{}", self.kind.section(), self.name)
     }
 
+    /// Whether it is a source whose named outputs take the place of `NAME`.
+    pub fn sorts_its_input(&self) -> bool {
+        self.kind == Kind::Source && !self.named_outputs.is_empty()
+    }
+
     fn outputs(&self) -> impl Iterator<Item = &str> {
-        let main = (!matches!(self.kind, Kind::Sink { .. })).then_some(MAIN);
+        let has_main = !matches!(self.kind, Kind::Sink { .. }) && !self.sorts_its_input();
+        let main = has_main.then_some(MAIN);
         main.into_iter().chain(self.named_outputs.iter().map(String::as_str)).chain([DROPPED])
     }
 }
@@ -218,6 +224,12 @@ impl Topology {
                 .filter(|port| Some(port.node) != reader)
                 .map(|port| self.id(&port))
                 .collect();
+            let is_meant = |node: &&Node| node.name == input && node.sorts_its_input();
+            if let Some(source) = self.nodes.iter().find(is_meant) {
+                let ids = source.named_outputs.iter().map(|output| format!("\"{input}.{output}\""));
+                let fix = format!("read one or more of: {}", Vec::from_iter(ids).join(", "));
+                return Err(OptionError::new("", format!("\"{input}\" has only named outputs"), fix));
+            }
             let what = if is_wildcard(input) { "output that matches" } else { "output named" };
             return Err(unknown("", what, input, ids.iter().map(String::as_str)));
         }
@@ -228,8 +240,13 @@ impl Topology {
         let reports_findings = |port: &Port| {
             self.nodes[port.node].named_outputs.iter().any(|output| output == FINDINGS)
         };
+        let is_read = |node: usize| {
+            self.reads.iter().flatten().any(|port| port.node == node && carries_content(port))
+        };
         let may_go_unread = |port: &Port| match port.output.as_str() {
             DROPPED | ALERTS => true,
+            // Such a source refuses the input that would go there.
+            _ if self.nodes[port.node].sorts_its_input() => is_read(port.node),
             MAIN => reports_findings(port),
             _ => false,
         };
@@ -322,13 +339,16 @@ mod tests {
         let node = |word: &str| {
             let (name, inputs) = word.split_once('<').unwrap_or((word, ""));
             let kind = match &name[..1] {
-                "i" => Kind::Source,
+                "i" | "s" => Kind::Source,
                 "t" => Kind::Transform(Role::Transforms),
                 "r" => Kind::Transform(Role::Redacts),
                 "v" => Kind::Transform(Role::Verifies),
                 letter => Kind::Sink { allow_unredacted: letter == "u" },
             };
-            let named_outputs = Vec::from_iter(name.starts_with('v').then(|| FINDINGS.into()));
+            let named_outputs = match &name[..1] {
+                "s" => vec!["logs".into(), "traces".into()],
+                letter => Vec::from_iter((letter == "v").then(|| FINDINGS.into())),
+            };
             Node {
                 name: name.into(),
                 kind,
@@ -346,6 +366,12 @@ mod tests {
             ("in unsafe<in", None),
             ("in v<in out<v.findings", None),
             ("in r<in out<r out2<*.dropped out3<*.dropped", None),
+            ("s r<s.logs,s.traces out<r", None),
+            ("s r<s.traces out<r", None),
+            ("s r<s.logs out<r,s.traces", Some("without passing a redacting module")),
+            ("s out<s.*", Some("without passing a redacting module")),
+            ("s unsafe<s", Some("has only named outputs")),
+            ("s out<s.dropped", Some("nothing reads \"s.logs\"")),
             ("in t<in out<t", Some("without passing a redacting module")),
             ("in r<in t<r,in out<t", Some("without passing a redacting module")),
             ("in r<in out<*", Some("without passing a redacting module")),

@@ -54,6 +54,8 @@ pub struct Routed {
     tapped: Vec<(Arc<Taps>, String, Arc<Events>)>,
     /// What a caller may be answered with.
     records: Vec<Records>,
+    /// A source had events for an output that nothing reads.
+    is_unread: bool,
 }
 
 impl Routed {
@@ -61,8 +63,11 @@ impl Routed {
     pub async fn deliver(self, ack: Ack) {
         self.counts.iter().for_each(|(counter, amount)| counter.add(*amount));
         self.tapped.into_iter().for_each(|(taps, output, events)| taps.offer(&output, &events));
-        if let Some(reply) = ack.reply() {
-            reply.add(self.records);
+        match ack.reply() {
+            Some(reply) if self.is_unread => reply.mark_unread(),
+            Some(reply) => reply.add(self.records),
+            None if self.is_unread => return ack.settle(Outcome::Retry),
+            None => {}
         }
         for (queue, events, provenance) in self.deliveries {
             queue.send(Batch { events, ack: ack.split().with_provenance(Some(provenance)) }).await;
@@ -137,9 +142,13 @@ impl Router {
             .expect("a running component is in the graph");
         let mut routed = Routed::default();
         if matches!(node.kind, Kind::Source | Kind::Audit) {
-            routed
-                .counts
-                .push((node.received.clone(), outputs.events.len() + outputs.rejects.len()));
+            let named: usize = outputs.named.iter().map(|(_, events)| events.len()).sum();
+            let received = outputs.events.len() + named + outputs.rejects.len();
+            let is_unread = |(output, _): &(String, _)| !node.readers.contains_key(output);
+            if outputs.named.iter().any(is_unread) {
+                return Ok(Routed { is_unread: true, ..routed });
+            }
+            routed.counts.push((node.received.clone(), received));
         }
         let provenance = before.unwrap_or_else(|| {
             let (revision, is_unredacted) = (self.revision.clone(), node.kind == Kind::Source);

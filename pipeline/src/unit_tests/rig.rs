@@ -56,6 +56,10 @@ impl Rig {
             let Node { name, kind, .. } = &rig.plan.topology.nodes[node];
             let name = name.clone();
             match kind {
+                // An input could not say which output it is for, so it goes in further down.
+                Kind::Source if rig.plan.topology.nodes[node].sorts_its_input() => {
+                    rig.plan.parts[node] = Part::Source(Box::new(Feed(mpsc::channel(1).1)));
+                }
                 Kind::Source | Kind::Audit => rig.plan.parts[node] = rig.feed(name),
                 Kind::Transform(_) => {
                     let feed = rig.feed(name);
