@@ -4,6 +4,7 @@ pub mod decode;
 pub mod file;
 mod http_server;
 mod kafka;
+mod intake;
 mod listener;
 mod one_or_more;
 mod stdin;

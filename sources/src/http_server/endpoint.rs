@@ -3,44 +3,38 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::header::{AUTHORIZATION, ORIGIN};
-use http::{HeaderMap, Method, Request, Response};
+use http::header::CONTENT_ENCODING;
+use http::{Method, Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use sealpipe_core::metrics::{self, Counter, Metrics};
-use sealpipe_core::{Ack, Context, Origin, Outcome, Outlet, Outputs, Reply};
-use tokio::sync::oneshot;
-use tokio::time::timeout;
+use sealpipe_core::metrics::Metrics;
+use sealpipe_core::{Context, Reply};
 
-use super::answer::{self, Counts, Refusal};
-use super::body::{self, Bodies};
+use super::answer::{self, Counts};
 use crate::decode::RequestDecoder;
+use crate::intake::{self, Bodies, Intake, MAX_BUFFER_BYTES, Refusal};
 use crate::listener::{Peer, Protocol, Stream};
 
 const REQUESTS: &str = "http_requests_total";
-/// Bounds a request's head, and the memory of a connection beside its body.
-const MAX_BUFFER_BYTES: usize = 128 << 10;
 
 pub struct Settings {
     pub path: String,
     pub strict_path: bool,
     pub method: Method,
     pub respond_with: Arc<[String]>,
-    pub bodies: Bodies,
+    pub bodies: Arc<Bodies>,
     pub decoder: Arc<RequestDecoder>,
     pub delivery_timeout: Duration,
 }
 
 pub struct Endpoint {
-    settings: Arc<Settings>,
-    name: String,
-    outlet: Outlet,
+    settings: Settings,
+    intake: Intake,
     metrics: Metrics,
-    read_bytes: Counter,
 }
 
 impl Protocol for Endpoint {
@@ -63,13 +57,8 @@ impl Protocol for Endpoint {
 
 impl Endpoint {
     pub fn new(settings: Settings, context: &Context) -> Self {
-        Self {
-            settings: Arc::new(settings),
-            name: context.name.clone(),
-            outlet: context.outlet.clone(),
-            metrics: context.metrics.clone(),
-            read_bytes: context.metrics.counter(metrics::READ_BYTES),
-        }
+        let intake = Intake::new(settings.bodies.clone(), settings.delivery_timeout, context);
+        Self { settings, intake, metrics: context.metrics.clone() }
     }
 
     async fn answer(
@@ -81,7 +70,7 @@ impl Endpoint {
             if refusal.asks_for_retry() {
                 peer.will_retry();
             }
-            refusal.response(&self.settings.method)
+            answer::refused(refusal, &self.settings.method)
         });
         self.metrics.counter_by(REQUESTS, "status", response.status().as_str()).add(1);
         Ok(response)
@@ -93,50 +82,23 @@ impl Endpoint {
         peer: &Peer,
     ) -> Result<Response<String>, Refusal> {
         let principal = self.admit(&request, peer)?;
-        let is_gzip = body::is_gzip(request.headers())?;
-        let (body, _room) = tokio::select! {
-            biased;
-            read = self.settings.bodies.read(request.into_body()) => read?,
-            () = peer.overdue() => return Err(Refusal::SLOW),
-        };
-        self.read_bytes.add(body.len());
-
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (source, received_at_micros) = (self.name.clone(), Some(now.as_micros() as i64));
-        let origin = Arc::new(Origin { source, received_at_micros, ..Origin::default() });
-        let (settings, (report, decoded)) = (self.settings.clone(), oneshot::channel());
-        // Inflating is part of the job, so only as many bodies are inflated as there are jobs under way.
-        let work = move || {
-            let outputs = settings.bodies.inflate(body, is_gzip).and_then(|text| {
-                let outputs = settings.decoder.decode(&origin, principal.as_deref(), &text);
-                outputs.map_err(|_| Refusal::TOO_MANY_EVENTS)
-            });
-            let _ = report.send(outputs.as_ref().map(Counts::of).map_err(|refusal| *refusal));
-            outputs.unwrap_or_else(|_| Outputs::default())
+        let is_gzip = intake::is_gzip(request.headers().get(CONTENT_ENCODING))?;
+        let decoder = self.settings.decoder.clone();
+        let decode = move |bodies: &Bodies, origin: &_, body: &_| {
+            let text = bodies.inflate(body, is_gzip)?;
+            decoder.decode(origin, principal.as_deref(), &text).or(Err(Refusal::TOO_MANY_EVENTS))
         };
         let reply = Reply::new(self.settings.respond_with.clone());
-        let (ack, receipt) = Ack::with_reply(Some(reply.clone()));
-        let delivery = async {
-            self.outlet.send(ack, work).await;
-            match (receipt.await, decoded.await) {
-                (Outcome::Delivered, Ok(counts)) => counts,
-                _ => Err(Refusal::UNDELIVERED),
-            }
-        };
-        let counts = timeout(self.settings.delivery_timeout, delivery).await;
-        let counts = counts.unwrap_or(Err(Refusal::UNDELIVERED))?;
+        let counts = self.intake.take(request.into_body(), peer, &reply, Counts::of, decode).await?;
         Ok(answer::delivered(counts, &reply.take(), &self.settings.respond_with))
     }
 
     /// The principal, if the request is one to read.
     fn admit(&self, request: &Request<Incoming>, peer: &Peer) -> Result<Option<Arc<str>>, Refusal> {
-        let Settings { path, strict_path, method, .. } = &*self.settings;
-        let principal = peer.principal(bearer_token(request.headers()))?;
+        let Settings { path, strict_path, method, .. } = &self.settings;
+        let principal = intake::principal(request.headers(), peer)?;
         let rest_of_path = request.uri().path().strip_prefix(path);
-        // Any web page can post to loopback, and browsers alone send this header.
-        if principal.is_none() && request.headers().contains_key(ORIGIN) {
-            Err(Refusal::BROWSER)
-        } else if !rest_of_path.is_some_and(|rest| rest.is_empty() || !strict_path) {
+        if !rest_of_path.is_some_and(|rest| rest.is_empty() || !strict_path) {
             Err(Refusal::PATH)
         } else if request.method() != method {
             Err(Refusal::METHOD)
@@ -146,9 +108,4 @@ impl Endpoint {
             Ok(principal)
         }
     }
-}
-
-fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().as_bytes())
 }

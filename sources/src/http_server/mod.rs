@@ -5,7 +5,6 @@
 //! - A body is read only after authentication, and counts against `max_in_flight_bytes` until it is answered.
 
 mod answer;
-mod body;
 mod endpoint;
 #[cfg(test)]
 mod tests;
@@ -16,14 +15,14 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use sealpipe_core::{
-    BuildContext, ByteSize, Context, Decode, Limits, OptionError, Source, SourceConfig,
+    BuildContext, ByteSize, Context, Decode, OptionError, Source, SourceConfig,
 };
 use serde::{Deserialize, Serialize};
 
-use self::body::Bodies;
 use self::endpoint::{Endpoint, Settings};
 use crate::OneOrMore;
 use crate::decode::{DecodeOptions, Decoding, Framing, RequestDecoder};
+use crate::intake::Bodies;
 use crate::listener::{AuthOptions, ListenOptions, Listener, TlsOptions, seconds};
 
 /// Takes events by HTTP, and answers success only once they are durable.
@@ -126,7 +125,7 @@ impl HttpServerConfig {
                 Method::Put => http::Method::PUT,
             },
             respond_with: respond_with.into(),
-            bodies: Bodies::new(self.max_request_bytes.bytes(), self.max_in_flight_bytes.bytes()),
+            bodies: Bodies::new(self.max_request_bytes, self.max_in_flight_bytes)?.into(),
             decoder: Arc::new(RequestDecoder::new(
                 decode,
                 self.principal_key,
@@ -149,19 +148,13 @@ impl HttpServerConfig {
     }
 
     fn check(&self) -> Result<(), OptionError> {
-        let (request, in_flight) = (self.max_request_bytes, self.max_in_flight_bytes);
-        let (option, fix) = if !(2..=Limits::LARGEST_EVENT).contains(&request.bytes()) {
-            ("max_request_bytes", "use 2 to \"64 MiB\"")
-        } else if !(request..=ByteSize(1 << 40)).contains(&in_flight) {
-            ("max_in_flight_bytes", "use at least `max_request_bytes`, and at most \"1 TiB\"")
-        } else if self.max_request_events == 0 {
-            ("max_request_events", "use 1 or more")
+        if self.max_request_events == 0 {
+            Err(OptionError::new("max_request_events", "out of range", "use 1 or more"))
         } else if self.path.starts_with('/') || (self.path.is_empty() && !self.strict_path) {
-            return Ok(());
+            Ok(())
         } else {
-            return Err(OptionError::new("path", "no request has this path", "start it with /"));
-        };
-        Err(OptionError::new(option, "out of range", fix))
+            Err(OptionError::new("path", "no request has this path", "start it with /"))
+        }
     }
 }
 

@@ -1,15 +1,16 @@
 //! Reads and inflates a request's body, within bounds.
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use flate2::bufread::MultiGzDecoder;
-use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
+use http::HeaderValue;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use sealpipe_core::{ByteSize, Limits, OptionError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::answer::Refusal;
+use super::Refusal;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
@@ -19,8 +20,16 @@ pub struct Bodies {
 }
 
 impl Bodies {
-    pub fn new(max_bytes: usize, max_in_flight_bytes: usize) -> Self {
-        Self { max_bytes, in_flight: Semaphore::new(max_in_flight_bytes) }
+    pub fn new(request: ByteSize, in_flight: ByteSize) -> Result<Self, OptionError> {
+        let (option, fix) = if !(2..=Limits::LARGEST_EVENT).contains(&request.bytes()) {
+            ("max_request_bytes", "use 2 to \"64 MiB\"")
+        } else if !(request..=ByteSize(1 << 40)).contains(&in_flight) {
+            ("max_in_flight_bytes", "use at least `max_request_bytes`, and at most \"1 TiB\"")
+        } else {
+            let (max_bytes, in_flight) = (request.bytes(), Semaphore::new(in_flight.bytes()));
+            return Ok(Self { max_bytes, in_flight });
+        };
+        Err(OptionError::new(option, "out of range", fix))
     }
 
     /// Room is taken as bytes arrive, so a client cannot hold any by announcing a length.
@@ -49,19 +58,19 @@ impl Bodies {
     }
 
     /// A .gz file that is posted with no header is inflated too, since no text starts as gzip does.
-    pub fn inflate(&self, body: Vec<u8>, is_gzip: bool) -> Result<Vec<u8>, Refusal> {
+    pub fn inflate<'a>(&self, body: &'a [u8], is_gzip: bool) -> Result<Cow<'a, [u8]>, Refusal> {
         if body.is_empty() || !(is_gzip || body.starts_with(GZIP_MAGIC)) {
-            return Ok(body);
+            return Ok(body.into());
         }
         let mut text = Vec::with_capacity(self.max_bytes.min(8 * body.len()));
-        let mut inflater = MultiGzDecoder::new(&body[..]).take(self.max_bytes as u64 + 1);
+        let mut inflater = MultiGzDecoder::new(body).take(self.max_bytes as u64 + 1);
         let length = inflater.read_to_end(&mut text).map_err(|_| Refusal::BAD_GZIP)?;
-        if length > self.max_bytes { Err(Refusal::TOO_LARGE) } else { Ok(text) }
+        if length > self.max_bytes { Err(Refusal::TOO_LARGE) } else { Ok(text.into()) }
     }
 }
 
-pub fn is_gzip(headers: &HeaderMap) -> Result<bool, Refusal> {
-    let encoding = headers.get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
+pub fn is_gzip(encoding: Option<&HeaderValue>) -> Result<bool, Refusal> {
+    let encoding = encoding.map(|name| name.as_bytes().to_ascii_lowercase());
     match encoding.as_deref() {
         None | Some(b"" | b"identity") => Ok(false),
         Some(b"gzip" | b"x-gzip") => Ok(true),
