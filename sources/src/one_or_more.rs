@@ -3,7 +3,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 /// An option that is a string or a list of them. Its error quotes no value, which may be a token.
-#[derive(Default, JsonSchema)]
+#[derive(Clone, Default, JsonSchema)]
 #[schemars(with = "Value", description = "", extend("type" = ["string", "array"], "items" = {"type": "string"}))]
 pub struct OneOrMore(pub Vec<String>);
 

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use futures_util::FutureExt;
 use sealpipe_core::{BuildContext, Context, OptionError, now_millis};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -34,6 +35,8 @@ const SPARE_CONNECTIONS: usize = 64;
 const MIN_EXPOSED_TOKEN_BYTES: usize = 16;
 const LONGEST_LINGER: Duration = Duration::from_secs(5);
 const LINGER_SILENCE: Duration = Duration::from_millis(250);
+/// Lets a protocol tell a stalled client that the connection is ending.
+const PARTING: Duration = Duration::from_millis(100);
 const FAILED_HANDSHAKES: &str = "failed_handshakes_total";
 
 /// Serde cannot flatten these into a source's options and still refuse unknown keys.
@@ -62,7 +65,7 @@ pub struct Listener {
     tokens: Option<Tokens>,
     connection_limit: usize,
     read_timeout: Duration,
-    backlog: Backlog,
+    backlog: Arc<Backlog>,
 }
 
 impl Listener {
@@ -89,8 +92,22 @@ impl Listener {
             tokens,
             connection_limit: options.connection_limit.into(),
             read_timeout: seconds("read_timeout_secs", options.read_timeout_secs)?,
-            backlog: Backlog::default(),
+            backlog: Arc::default(),
         })
+    }
+
+    /// Offers HTTP/2 in the TLS handshake, without which gRPC clients go away.
+    pub fn offer_http2(&mut self) {
+        if let Some(tls) = &mut self.tls {
+            let mut config = rustls::ServerConfig::clone(tls.config());
+            config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+            *tls = Arc::new(config).into();
+        }
+    }
+
+    /// For the listeners of one source, whose progress stands still while any has a client waiting.
+    pub fn share_progress_with(&mut self, other: &Self) {
+        self.backlog = other.backlog.clone();
     }
 
     /// Serves until the stop, and until the last connection has ended.
@@ -180,7 +197,7 @@ async fn connection(mut stream: TcpStream, peer: Peer, protocol: Arc<impl Protoc
     };
     tokio::select! {
         () = talk => {}
-        () = peer.stalled() => return,
+        () = peer.stalled().then(|()| sleep(PARTING)) => return,
     }
     drop(peer);
     let _ = timeout(LONGEST_LINGER, linger(stream)).await;

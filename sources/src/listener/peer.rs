@@ -18,13 +18,25 @@ const RETRIES_EXPECTED_FOR: Duration = Duration::from_secs(5 * RETRY_AFTER_SECS)
 /// For a connection that is over the limit, and for any after a stop.
 const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 
+/// A clone stands for the same connection, and shares its slot.
+#[derive(Clone)]
 pub struct Peer {
     pub(super) listener: Arc<Listener>,
     pub(super) metrics: Metrics,
     stop: CancellationToken,
-    slot: Option<OwnedSemaphorePermit>,
+    slot: Option<Arc<OwnedSemaphorePermit>>,
     certified: OnceLock<Option<Arc<str>>>,
-    is_attended: watch::Sender<bool>,
+    /// How many of its requests are being attended to.
+    attended: watch::Sender<usize>,
+}
+
+/// Counts for as long as it lives, since a client may cancel a request.
+struct Attendance<'a>(&'a watch::Sender<usize>);
+
+impl Drop for Attendance<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|requests| *requests -= 1);
+    }
 }
 
 pub enum Unauthenticated {
@@ -42,9 +54,9 @@ impl Peer {
             listener: listener.clone(),
             metrics: context.metrics.clone(),
             stop: context.stop.clone(),
-            slot,
+            slot: slot.map(Arc::new),
             certified: OnceLock::new(),
-            is_attended: watch::Sender::new(false),
+            attended: watch::Sender::new(0),
         }
     }
 
@@ -81,10 +93,9 @@ impl Peer {
 
     /// Keeps the connection from timing out during `request`, which must bound its own time.
     pub async fn attend<T>(&self, request: impl Future<Output = T>) -> T {
-        self.is_attended.send_replace(true);
-        let result = request.await;
-        self.is_attended.send_replace(false);
-        result
+        self.attended.send_modify(|requests| *requests += 1);
+        let _attendance = Attendance(&self.attended);
+        request.await
     }
 
     /// Resolves when the client has had long enough for one step.
@@ -101,10 +112,10 @@ impl Peer {
     }
 
     /// Resolves when the client is overdue with a handshake or a request, or in reading a response.
-    pub(super) async fn stalled(&self) {
-        let mut changes = self.is_attended.subscribe();
+    pub async fn stalled(&self) {
+        let mut changes = self.attended.subscribe();
         loop {
-            let is_attended = *changes.borrow_and_update();
+            let is_attended = *changes.borrow_and_update() > 0;
             tokio::select! {
                 biased;
                 _ = changes.changed() => {}

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 
 /// With this table, the source speaks only TLS.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsOptions {
     /// `false` turns the table off.

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::OneOrMore;
 
 /// With this table, each request needs a token.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
     /// The only strategy.
@@ -23,7 +23,7 @@ pub struct AuthOptions {
     tokens: BTreeMap<String, OneOrMore>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Strategy {
     Bearer,
