@@ -40,6 +40,19 @@ fn content_becomes_a_digest_and_its_metadata_stays() {
 }
 
 #[test]
+fn spans_and_log_records_lose_their_content_and_keep_their_counts() {
+    assert_marked(
+        "{}",
+        "#",
+        &[
+            r#"{"event_name":"gen_ai.content.prompt","body":"«a»","attributes":{"gen_ai.system":"openai"}}"#,
+            r#"{"events":[{"name":"gen_ai.choice","attributes":{"message":"«a»","finish_reason":"stop"}}],"status":{"message":"timed out"}}"#,
+            r#"{"attributes":{"agent_name":"a","final_result":"«Paris»","gen_ai.usage.cache_read.input_tokens":3},"final_result":"passed"}"#,
+        ],
+    );
+}
+
+#[test]
 fn an_attribute_is_judged_by_its_label_alone() {
     let attributes = [
         r#"{"key":"gen_ai.request.model","value":{"stringValue":"gpt-4o"}}"#,
