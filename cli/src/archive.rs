@@ -1,4 +1,4 @@
-//! `archive verify`, `find`, `verify-proof` and `check`.
+//! `archive verify`, `find`, `verify-proof`, `verify-spans` and `check`.
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -18,6 +18,7 @@ pub enum ArchiveCommand {
     Verify(Verify),
     Find(Find),
     VerifyProof(VerifyProof),
+    VerifySpans(crate::spans::VerifySpans),
     Check(Check),
 }
 
@@ -27,6 +28,7 @@ impl ArchiveCommand {
             Self::Verify(command) => command.run(),
             Self::Find(command) => command.run(),
             Self::VerifyProof(command) => command.run(),
+            Self::VerifySpans(command) => command.run(),
             Self::Check(command) => command.run(),
         };
         Ok(if passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE })

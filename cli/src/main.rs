@@ -19,6 +19,7 @@ mod run;
 mod schema;
 mod schema_report;
 mod signing;
+mod spans;
 mod tap;
 mod terminal;
 mod test;

@@ -11,28 +11,31 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
+use http_body_util::BodyExt;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::{Client, ClientBuilder, Url, redirect};
 use sealpipe_core::OptionError;
 
+use super::failure::LONGEST_RETRY_AFTER;
 use super::options::refuse_template;
 use super::{Failure, FailureKind, TlsOptions};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub struct Endpoint {
     client: Mutex<Client>,
     /// What the client is made from, if it reads certificate files.
     tls: Option<(TlsOptions, PathBuf)>,
+    is_http2_only: bool,
     url: Url,
     name: String,
 }
 
 pub struct Response {
     pub status: StatusCode,
+    /// With any trailers.
     pub headers: HeaderMap,
     /// Cut short if it is longer than any service's report on one request.
     pub body: Vec<u8>,
@@ -63,11 +66,19 @@ impl Endpoint {
             return Err(OptionError::new("tls", "it has no effect on plain HTTP", fix));
         }
         Ok(Self {
-            client: Mutex::new(client_for(&url, tls, base_dir)?),
+            client: Mutex::new(client_for(&url, tls, base_dir, false)?),
+            is_http2_only: false,
             tls: (*tls != TlsOptions::default()).then(|| (tls.clone(), base_dir.into())),
             name: url.origin().ascii_serialization(),
             url,
         })
+    }
+
+    /// For gRPC, which speaks HTTP/2 from the first byte even without TLS.
+    pub fn http2_only(self, base_dir: &Path) -> Result<Self, OptionError> {
+        let tls = self.tls.as_ref().map(|(tls, _)| tls.clone()).unwrap_or_default();
+        let client = Mutex::new(client_for(&self.url, &tls, base_dir, true)?);
+        Ok(Self { client, is_http2_only: true, ..self })
     }
 
     fn client(&self) -> MutexGuard<'_, Client> {
@@ -105,7 +116,7 @@ impl Endpoint {
 
     fn unreachable(&self, error: reqwest::Error) -> Failure {
         if let Some((tls, base_dir)) = &self.tls
-            && let Ok(renewed) = client_for(&self.url, tls, base_dir)
+            && let Ok(renewed) = client_for(&self.url, tls, base_dir, self.is_http2_only)
         {
             *self.client() = renewed;
         }
@@ -135,22 +146,31 @@ impl Endpoint {
 }
 
 impl Response {
-    pub(super) async fn read(mut response: reqwest::Response) -> reqwest::Result<Self> {
-        let mut body = Vec::new();
+    pub(super) async fn read(response: reqwest::Response) -> reqwest::Result<Self> {
+        let (head, mut frames) = http::Response::from(response).into_parts();
+        let (mut headers, mut body) = (head.headers, Vec::new());
         while body.len() < MAX_RESPONSE_BYTES
-            && let Some(chunk) = response.chunk().await?
+            && let Some(frame) = frames.frame().await
         {
-            body.extend_from_slice(&chunk);
+            match frame?.into_data() {
+                Ok(chunk) => body.extend_from_slice(&chunk),
+                Err(frame) => headers.extend(frame.into_trailers().unwrap_or_default()),
+            }
         }
-        let headers = std::mem::take(response.headers_mut());
-        Ok(Self { status: response.status(), headers, body })
+        Ok(Self { status: head.status, headers, body })
     }
 }
 
-fn client_for(url: &Url, tls: &TlsOptions, base_dir: &Path) -> Result<Client, OptionError> {
+fn client_for(
+    url: &Url,
+    tls: &TlsOptions,
+    base_dir: &Path,
+    is_http2_only: bool,
+) -> Result<Client, OptionError> {
     let client =
         if url.scheme() == "http" { plain_client() } else { tls.apply(client(), base_dir)? };
     let client = if is_loopback(url) { client.no_proxy() } else { client };
+    let client = if is_http2_only { client.http2_prior_knowledge() } else { client };
     client.build().map_err(|error| {
         let fix = "check that the key is the certificate's, and that the system has CA \
                    certificates or `tls.ca_file` is set";

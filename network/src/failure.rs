@@ -2,12 +2,22 @@
 
 use std::time::Duration;
 
+pub(crate) const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub kind: FailureKind,
     /// For logs and reject records, so it quotes nothing that the service sent.
     pub cause: String,
     pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    /// With the wait that the service asked for, if it did, up to an hour.
+    pub fn after(self, asked: Option<Duration>) -> Self {
+        let asked = asked.map(|asked| asked.min(LONGEST_RETRY_AFTER));
+        Self { retry_after: asked.or(self.retry_after), ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,4 +9,5 @@ mod tls;
 pub use client::{Endpoint, Response, is_loopback};
 pub use failure::{Failure, FailureKind};
 pub use options::refuse_template;
+pub use reqwest::Url;
 pub use tls::{TlsOptions, read_pem};

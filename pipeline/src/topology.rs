@@ -228,7 +228,11 @@ impl Topology {
             if let Some(source) = self.nodes.iter().find(is_meant) {
                 let ids = source.named_outputs.iter().map(|output| format!("\"{input}.{output}\""));
                 let fix = format!("read one or more of: {}", Vec::from_iter(ids).join(", "));
-                return Err(OptionError::new("", format!("\"{input}\" has only named outputs"), fix));
+                return Err(OptionError::new(
+                    "",
+                    format!("\"{input}\" has only named outputs"),
+                    fix,
+                ));
             }
             let what = if is_wildcard(input) { "output that matches" } else { "output named" };
             return Err(unknown("", what, input, ids.iter().map(String::as_str)));

@@ -8,6 +8,7 @@ mod firehose;
 mod http;
 mod kafka;
 mod network;
+mod opentelemetry;
 
 pub use archive::{Authority, SigningKey, TRUSTING_SINKS, TrustingSink, has_unsealed};
 use schemars::JsonSchema;
@@ -23,6 +24,8 @@ pub const SINKS: &[Component<dyn Sink>] = &[
     Component::sink::<file::FileConfig>("file").described_by::<file::FileConfig>(),
     Component::sink::<http::HttpConfig>("http").described_by::<http::HttpConfig>(),
     Component::sink::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),
+    Component::sink::<opentelemetry::OpenTelemetryConfig>("opentelemetry")
+        .described_by::<opentelemetry::OpenTelemetryConfig>(),
 ];
 
 /// Vector's `encoding` table. Events are JSON already, so there is nothing to choose.

@@ -3,10 +3,11 @@
 pub mod decode;
 pub mod file;
 mod http_server;
-mod kafka;
 mod intake;
+mod kafka;
 mod listener;
 mod one_or_more;
+mod opentelemetry;
 mod stdin;
 
 use sealpipe_core::{Component, Source};
@@ -18,5 +19,7 @@ pub const SOURCES: &[Component<dyn Source>] = &[
     Component::source::<http_server::HttpServerConfig>("http_server")
         .described_by::<http_server::HttpServerConfig>(),
     Component::source::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),
+    Component::source::<opentelemetry::OpenTelemetryConfig>("opentelemetry")
+        .described_by::<opentelemetry::OpenTelemetryConfig>(),
     Component::source::<stdin::StdinConfig>("stdin").described_by::<stdin::StdinConfig>(),
 ];

@@ -26,6 +26,8 @@ mod mcp;
 mod mcp_wire;
 mod mock;
 mod network;
+mod opentelemetry;
+mod opentelemetry_peers;
 mod producer;
 mod project;
 mod redactor;

@@ -2,7 +2,6 @@
 
 mod protocol;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 use schemars::JsonSchema;
@@ -12,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use self::protocol::{Expectations, Framing, Layout, Protocol};
 use crate::Encoding;
 use crate::network::{
-    BatchOptions, Compression, Endpoint, NetworkSink, Reply, RequestOptions, Service, TlsOptions,
-    secret_header,
+    Auth, BatchOptions, Compression, Endpoint, NetworkSink, Reply, RequestOptions, Service,
+    TlsOptions,
 };
 
 /// Within the 1 MiB that proxies commonly allow.
@@ -75,56 +74,13 @@ enum Method {
     Patch,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(tag = "strategy", rename_all = "snake_case", deny_unknown_fields)]
-enum Auth {
-    Basic {
-        /// With `"basic"`: the user's name.
-        user: String,
-        /// With `"basic"`: the password.
-        password: String,
-    },
-    Bearer {
-        /// With `"bearer"`: the token.
-        token: String,
-    },
-}
-
-impl Auth {
-    fn header(&self) -> Result<HeaderValue, OptionError> {
-        match self {
-            Self::Basic { user, password } => {
-                let pair = format!("{user}:{}", password.trim_end_matches(['\r', '\n']));
-                secret_header("auth", &format!("Basic {}", BASE64_STANDARD.encode(pair)))
-            }
-            Self::Bearer { token } if token.trim().is_empty() => {
-                Err(OptionError::new("auth.token", "it is empty", "give the token"))
-            }
-            Self::Bearer { token } => {
-                secret_header("auth.token", &format!("Bearer {}", token.trim()))
-            }
-        }
-    }
-}
-
 impl SinkConfig for HttpConfig {
     fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Sink>, OptionError> {
         let endpoint =
             Endpoint::new("uri", &self.uri, self.allow_plain_http, &self.tls, context.base_dir)?;
         let layout =
             self.protocol.layout(self.framing, &self.payload_prefix, &self.payload_suffix)?;
-        let mut headers = self.request.headers()?;
-        let url = endpoint.url();
-        let in_url = !url.username().is_empty() || url.password().is_some();
-        let credentials =
-            [in_url, self.auth.is_some(), headers.contains_key(header::AUTHORIZATION)];
-        if credentials.into_iter().filter(|is_set| *is_set).count() > 1 {
-            let fix = "keep one of `auth`, an Authorization header, and a user in `uri`";
-            return Err(OptionError::new("", "credentials are given twice", fix));
-        }
-        if let Some(auth) = &self.auth {
-            headers.insert(header::AUTHORIZATION, auth.header()?);
-        }
+        let mut headers = Auth::headers(self.auth.as_ref(), &self.request, &endpoint)?;
         headers
             .entry(header::CONTENT_TYPE)
             .or_insert(HeaderValue::from_static(layout.content_type));

@@ -22,6 +22,7 @@ const STOP_PATIENCE_FAILING: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(4);
 /// With `--once`, nobody is there to mend a service that refuses everything.
 const ONCE_FRUITLESS_PAUSES: u32 = 8;
+const PARTLY_REJECTED: &str = "partly_rejected";
 const HELD_BACK: &str = "the service has accepted nothing since, so the fault may not be the \
     events', and they are held; check the sink's options, or set `request.refusals_in_a_row` to \
     reject that many";
@@ -165,7 +166,21 @@ impl<S: Service> Driver<S> {
             }
             Reply::Each(_) => FailureKind::Unavailable
                 .because("the service's answer does not speak of each event that was sent"),
-            Reply::All(Err(failure)) => failure,
+            Reply::Invalid(failure)
+                if parcel.events.len() == 1 && self.refusals.takes_its_word() =>
+            {
+                self.count(&failure);
+                self.reject_all(parcel.events, failure.kind.code(), failure.cause).await;
+                self.recover();
+                return Ok(());
+            }
+            Reply::PartlyRejected(cause) => {
+                self.refusals.accepted(attempt);
+                self.reject_all(parcel.events, PARTLY_REJECTED, cause).await;
+                self.recover();
+                return Ok(());
+            }
+            Reply::All(Err(failure)) | Reply::Invalid(failure) => failure,
         };
         self.count(&failure);
         self.fail(parcel, attempt, failure).await
@@ -257,9 +272,19 @@ impl<S: Service> Driver<S> {
     }
 
     async fn reject(&mut self, event: Event, Failure { kind, cause, .. }: Failure) {
-        tracing::warn!(component = self.context.name, "an event is rejected: {cause}");
-        let rejects = vec![Reject::event(event.batch(), event.index, kind.code(), cause)];
-        self.context.outlet.send(event.ack, || Outputs { rejects, ..Outputs::default() }).await;
+        self.reject_all(vec![event], kind.code(), cause).await;
+    }
+
+    async fn reject_all(&mut self, events: Vec<Event>, reason: &str, cause: String) {
+        let component = &self.context.name;
+        match events.len() {
+            1 => tracing::warn!(component, "an event is rejected: {cause}"),
+            count => tracing::warn!(component, "{count} events are rejected: {cause}"),
+        }
+        for event in events {
+            let rejects = vec![Reject::event(event.batch(), event.index, reason, &cause)];
+            self.context.outlet.send(event.ack, || Outputs { rejects, ..Outputs::default() }).await;
+        }
         self.last_progress = Instant::now();
     }
 

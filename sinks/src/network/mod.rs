@@ -6,6 +6,7 @@
 //! - An outage, an authorisation failure or a wrong address is retried for ever.
 //! - No text from a response, a header or a URL's path, query or credentials reaches a log or a record.
 
+mod auth;
 mod backlog;
 mod compression;
 mod driver;
@@ -20,6 +21,7 @@ use sealpipe_core::own_output::Place;
 use sealpipe_core::{Context, Sink, queue};
 pub use sealpipe_network::{Endpoint, Failure, FailureKind, Response, TlsOptions, aws};
 
+pub use self::auth::Auth;
 pub use self::compression::Compression;
 pub use self::options::{BatchOptions, Bounds, Pacing, RequestOptions, secret_header, within};
 
@@ -48,6 +50,10 @@ pub enum Reply {
     All(Verdict),
     /// One for each event, in order.
     Each(Vec<Verdict>),
+    /// The protocol says that this request can never succeed, so an event alone is not sent again.
+    Invalid(Failure),
+    /// The service took some events and rejected others, did not say which, and must not be asked again.
+    PartlyRejected(String),
 }
 
 pub type Verdict = Result<(), Failure>;

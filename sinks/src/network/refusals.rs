@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 /// How many events may be blamed without proof between two acceptances.
 const DEFAULT_ALLOWANCE: usize = 4;
+/// The same, where the protocol says that a refusal is final.
+const FINAL_REFUSALS: usize = 16;
 const TRIES_WITHOUT_PROOF: u32 = 3;
 pub const WAIT_FOR_PROOF: Duration = Duration::from_secs(2);
 /// More than it takes to narrow the largest request down to one event, on several connections.
@@ -42,6 +44,7 @@ pub struct Refusals {
     /// Refused requests since the last acceptance or proven refusal.
     in_a_row: usize,
     allowance: usize,
+    final_refusals: usize,
     configured: Option<usize>,
 }
 
@@ -53,6 +56,7 @@ impl Refusals {
             last_accepted: 0,
             in_a_row: 0,
             allowance: allowance.unwrap_or(0),
+            final_refusals: 0,
             configured: allowance,
         }
     }
@@ -64,6 +68,7 @@ impl Refusals {
 
     pub fn accepted(&mut self, attempt: Attempt) {
         self.last_accepted = self.last_accepted.max(attempt.number);
+        self.final_refusals = 0;
         (self.in_a_row, self.allowance) = (0, self.configured.unwrap_or(DEFAULT_ALLOWANCE));
     }
 
@@ -92,6 +97,12 @@ impl Refusals {
         self.allowance -= usize::from(!is_proven);
         self.in_a_row = 0;
         true
+    }
+
+    /// Whether to reject an event at its first final refusal. A long run of those is no longer believed.
+    pub fn takes_its_word(&mut self) -> bool {
+        self.final_refusals = self.final_refusals.saturating_add(1);
+        self.configured.is_none() && self.final_refusals <= FINAL_REFUSALS
     }
 
     /// Whether another try at once could teach nothing.

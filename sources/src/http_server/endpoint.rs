@@ -1,7 +1,6 @@
 //! A request's way from its head to its answer.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use sealpipe_core::{Context, Reply};
 
 use super::answer::{self, Counts};
 use crate::decode::RequestDecoder;
-use crate::intake::{self, Bodies, Intake, MAX_BUFFER_BYTES, Refusal};
+use crate::intake::{self, Bodies, Intake, Refusal};
 use crate::listener::{Peer, Protocol, Stream};
 
 const REQUESTS: &str = "http_requests_total";
@@ -40,18 +39,8 @@ pub struct Endpoint {
 impl Protocol for Endpoint {
     async fn converse(&self, stream: &mut dyn Stream, peer: &Peer) {
         let service = service_fn(|request| peer.attend(self.answer(request, peer)));
-        let mut builder = http1::Builder::new();
-        builder.half_close(true).max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-        // An error is a client's bad framing, which hyper has answered, or its going away.
-        let _ = tokio::select! {
-            biased;
-            ended = &mut connection => ended,
-            () = peer.stopping() => {
-                connection.as_mut().graceful_shutdown();
-                connection.await
-            }
-        };
+        let connection = intake::http1().serve_connection(TokioIo::new(stream), service);
+        intake::serve(connection, http1::Connection::graceful_shutdown, peer).await;
     }
 }
 
@@ -89,7 +78,8 @@ impl Endpoint {
             decoder.decode(origin, principal.as_deref(), &text).or(Err(Refusal::TOO_MANY_EVENTS))
         };
         let reply = Reply::new(self.settings.respond_with.clone());
-        let counts = self.intake.take(request.into_body(), peer, &reply, Counts::of, decode).await?;
+        let counts =
+            self.intake.take(request.into_body(), peer, &reply, Counts::of, decode).await?;
         Ok(answer::delivered(counts, &reply.take(), &self.settings.respond_with))
     }
 

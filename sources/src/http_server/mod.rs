@@ -14,9 +14,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
-use sealpipe_core::{
-    BuildContext, ByteSize, Context, Decode, OptionError, Source, SourceConfig,
-};
+use sealpipe_core::{BuildContext, ByteSize, Context, Decode, OptionError, Source, SourceConfig};
 use serde::{Deserialize, Serialize};
 
 use self::endpoint::{Endpoint, Settings};

@@ -6,12 +6,14 @@
 mod body;
 mod refusal;
 
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, ORIGIN};
 use hyper::body::Incoming;
+use hyper::server::conn::http1;
 use sealpipe_core::metrics::{self, Counter};
 use sealpipe_core::{Ack, Context, Origin, Outcome, Outlet, Outputs, Reply};
 use tokio::sync::oneshot;
@@ -22,7 +24,7 @@ pub use self::refusal::{Refusal, refusal};
 use crate::listener::Peer;
 
 /// Bounds a request's head, and the memory of a connection beside its bodies.
-pub const MAX_BUFFER_BYTES: usize = 128 << 10;
+const MAX_BUFFER_BYTES: usize = 128 << 10;
 
 pub struct Intake {
     bodies: Arc<Bodies>,
@@ -62,7 +64,7 @@ impl Intake {
         let (bodies, (report, decoded)) = (self.bodies.clone(), oneshot::channel());
         let work = move || {
             let outputs = decode(&bodies, &origin, &body);
-            let _ = report.send(outputs.as_ref().map(summary).map_err(|refusal| *refusal));
+            let _ = report.send(outputs.as_ref().map(summary).map_err(Refusal::clone));
             outputs.unwrap_or_default()
         };
         let (ack, receipt) = Ack::with_reply(Some(reply.clone()));
@@ -75,6 +77,26 @@ impl Intake {
         };
         timeout(self.delivery_timeout, delivery).await.unwrap_or(Err(Refusal::UNDELIVERED))
     }
+}
+
+pub fn http1() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.half_close(true).max_buf_size(MAX_BUFFER_BYTES).header_read_timeout(None);
+    builder
+}
+
+/// Runs a connection to its end. What it ends with is a client's bad framing, which hyper has
+/// answered, or its going away.
+pub async fn serve<C: Future>(connection: C, close: impl FnOnce(Pin<&mut C>), peer: &Peer) {
+    let mut connection = pin!(connection);
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = peer.stopping() => {}
+        () = peer.stalled() => {}
+    }
+    close(connection.as_mut());
+    connection.await;
 }
 
 /// Who sent a request. `None` if the listener has no authentication.

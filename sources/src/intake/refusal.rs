@@ -1,20 +1,22 @@
 //! Why a request is not taken. No refusal quotes the request.
 
+use std::borrow::Cow;
+
 use http::header::{ACCEPT_ENCODING, ALLOW, CONNECTION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::response::Builder;
 use http::{Method, Response};
 
 use crate::listener::{RETRY_AFTER_SECS, Unauthenticated};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Refusal {
     pub status: u16,
     pub code: &'static str,
-    pub message: &'static str,
+    pub message: Cow<'static, str>,
 }
 
 pub const fn refusal(status: u16, code: &'static str, message: &'static str) -> Refusal {
-    Refusal { status, code, message }
+    Refusal { status, code, message: Cow::Borrowed(message) }
 }
 
 #[rustfmt::skip]
@@ -36,12 +38,12 @@ impl Refusal {
 }
 
 impl Refusal {
-    pub fn asks_for_retry(self) -> bool {
+    pub fn asks_for_retry(&self) -> bool {
         matches!(self.status, 429 | 503)
     }
 
     /// It closes an HTTP/1 connection, on which the body may be unread.
-    pub fn head(self, allowed: &Method) -> Builder {
+    pub fn head(&self, allowed: &Method) -> Builder {
         let head = Response::builder().status(self.status).header(CONNECTION, "close");
         match self.status {
             401 => head.header(WWW_AUTHENTICATE, "Bearer"),

@@ -119,6 +119,7 @@ impl Running {
         let Job { work, ack } = patiently(self.jobs.recv()).await?;
         let outputs = work();
         self.events.extend(lines(&outputs.events));
+        self.events.extend(outputs.named.iter().flat_map(|(_, events)| lines(events)));
         self.rejects.extend(outputs.rejects);
         Some(ack)
     }
