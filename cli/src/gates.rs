@@ -121,6 +121,16 @@ struct Claimed {
     result_sha256: Digest,
     sequence: i64,
     received_at_micros: Option<i64>,
+    #[serde(flatten)]
+    breached: Breached,
+}
+
+/// Alerts go by these, and the digest does not cover them.
+#[derive(PartialEq, Deserialize)]
+struct Breached {
+    session: Option<serde_json::Value>,
+    user: Option<serde_json::Value>,
+    campaign: Option<serde_json::Value>,
 }
 
 struct StoredResult {
@@ -209,16 +219,15 @@ impl VerifyGates {
         let together = pairs.chunk_by(|a, b| receipt(a) == receipt(b));
         for batch in together.flat_map(|run| run.chunks(EVENTS_PER_BATCH)) {
             let again = rerun.process(receipt(&batch[0]), batch.iter().map(|(_, json)| *json))?;
-            let mut digests = vec![None; batch.len()];
+            let mut replayed: Vec<_> = batch.iter().map(|_| None).collect();
             for (index, record) in again.documents().roots().enumerate() {
-                digests[again.offset(index) as usize] = Some(StoredResult::read(record)?.digest);
+                replayed[again.offset(index) as usize] = Some(StoredResult::read(record)?);
             }
-            for ((result, _), digest) in
-                batch.iter().zip(digests).filter(|(one, _)| is_asked(one.0))
+            for ((result, _), new) in batch.iter().zip(replayed).filter(|(one, _)| is_asked(one.0))
             {
                 if result.digest != result.claimed.result_sha256 {
                     faults.push(fault(result, "the stored result does not have its own digest"));
-                } else if digest != Some(result.digest) {
+                } else if !new.is_some_and(|new| new.says_the_same(result)) {
                     faults.push(fault(result, "these events and policies give another result"));
                 } else {
                     reproduced.push(result.digest);
@@ -259,6 +268,10 @@ impl VerifyGates {
 }
 
 impl StoredResult {
+    fn says_the_same(&self, other: &Self) -> bool {
+        self.digest == other.digest && self.claimed.breached == other.claimed.breached
+    }
+
     fn read(record: Value<'_>) -> Result<Self> {
         let read = || {
             let mut fields: Map<_, _> = serde_json::from_slice(record.raw()).ok()?;

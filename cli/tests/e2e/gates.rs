@@ -257,6 +257,7 @@ fn a_replay_notices_what_was_changed_or_left_out() {
         (0, without(events, 0), "", Some("its event is not in the files")),
         (1, without(findings, 3), "", Some("it has no result")),
         (1, findings.replace("\"deny_burst\"", ""), "", Some("does not have its own digest")),
+        (1, findings.replace(r#""id":"u""#, r#""id":"v""#), "", Some("give another result")),
         (1, String::new(), &last, Some("no result to compare")),
     ] {
         files.iter().for_each(|(name, text)| gate.project.write(name, text));
