@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 use sealpipe_detector::stored::Short;
 use serde::{Deserialize, Serialize};
 
+/// Pruning a list this short costs more than it saves.
+const FEW_MARKS: usize = 6;
 /// Only thresholds in the thousands let a pruned list grow this long.
 const MAX_MARKS: usize = 16_384;
 /// The risk threshold, in the whole units that let a sum be kept up exactly.
@@ -32,6 +34,7 @@ pub struct Rules {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Mark {
     pub at: i64,
+    #[serde(with = "whole")]
     pub event_id: Short,
     pub kind: Kind,
     /// Kept in place of its weight, so that a new policy weighs it anew.
@@ -116,7 +119,7 @@ impl Marks {
     /// Changes the verdict on no stretch that runs to the list's end, nor, if `keep_start`, on one
     /// that runs from its start.
     pub fn prune(&mut self, rules: &Rules, keep_start: bool) {
-        if std::mem::take(&mut self.added_since_pruning) == 0 || self.list.len() == 1 {
+        if std::mem::take(&mut self.added_since_pruning) == 0 || self.list.len() <= FEW_MARKS {
             return;
         }
         let (mut from_start, mut from_end) = (Tally::default(), Tally::default());
@@ -189,6 +192,9 @@ impl Tally {
 }
 
 fn units(weight: f64, rules: &Rules) -> u64 {
+    if weight == 0.0 {
+        return 0;
+    }
     ((weight / rules.risk).min(2.0) * FULL_RISK as f64).ceil() as u64
 }
 
@@ -203,5 +209,21 @@ fn count_down<K: Ord>(counts: &mut BTreeMap<K, u32>, key: &K) {
     match counts.get_mut(key) {
         Some(count @ 2..) => *count -= 1,
         _ => drop(counts.remove(key)),
+    }
+}
+
+/// Stores an id in one copy, where serde would take an array a byte at a time.
+mod whole {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use super::Short;
+
+    pub fn serialize<S: Serializer>(id: &Short, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(id)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Short, D::Error> {
+        let id = <&[u8]>::deserialize(deserializer)?.try_into();
+        id.map_err(|_| de::Error::custom("an id has 16 bytes"))
     }
 }

@@ -1,6 +1,7 @@
 //! Stored values of one type, held for the length of a call: read together, and written once.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::time::Duration;
 
 use sealpipe_detector::stored;
@@ -12,18 +13,23 @@ pub type Key = (u128, i64);
 
 pub struct Table<T> {
     name: u8,
-    places: BTreeMap<Key, usize>,
+    places: HashMap<Key, usize, BuildHasherDefault<Mixer>>,
     slots: Vec<Slot<T>>,
 }
 
+/// Ids are digests and signed UUIDs, and a table lasts for one batch, so a quick hash will do.
+#[derive(Default)]
+struct Mixer(u64);
+
 struct Slot<T> {
+    key: Key,
     value: T,
     is_changed: bool,
 }
 
 impl<T: Default + Serialize + DeserializeOwned> Table<T> {
     pub fn new(name: u8) -> Self {
-        Self { name, places: BTreeMap::new(), slots: Vec::new() }
+        Self { name, places: HashMap::default(), slots: Vec::new() }
     }
 
     /// Reads, in one request, those that are not yet held.
@@ -31,14 +37,18 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
         let mut wanted = Vec::new();
         for key in keys {
             self.places.entry(key).or_insert_with(|| {
-                wanted.push(stored_key(self.name, key));
+                wanted.push(key);
                 self.slots.len() + wanted.len() - 1
             });
         }
         if !wanted.is_empty() {
-            let slot =
-                |value: Option<T>| Slot { value: value.unwrap_or_default(), is_changed: false };
-            self.slots.extend(stored::get_many(&wanted).map(slot));
+            let stored: Vec<_> = wanted.iter().map(|key| stored_key(self.name, *key)).collect();
+            let slot = |(key, value): (_, Option<T>)| Slot {
+                key,
+                value: value.unwrap_or_default(),
+                is_changed: false,
+            };
+            self.slots.extend(wanted.into_iter().zip(stored::get_many(&stored)).map(slot));
         }
     }
 
@@ -58,11 +68,9 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
     }
 
     pub fn save(mut self, keep: Duration, mut tidy: impl FnMut(&mut T)) {
-        for (key, place) in self.places {
-            if let Slot { value, is_changed: true } = &mut self.slots[place] {
-                tidy(value);
-                stored::put(&stored_key(self.name, key), value, keep);
-            }
+        for Slot { key, value, .. } in self.slots.iter_mut().filter(|slot| slot.is_changed) {
+            tidy(value);
+            stored::put(&stored_key(self.name, *key), value, keep);
         }
     }
 
@@ -72,6 +80,19 @@ impl<T: Default + Serialize + DeserializeOwned> Table<T> {
             self.slots.len() - 1
         });
         &mut self.slots[place]
+    }
+}
+
+impl Hasher for Mixer {
+    fn write(&mut self, bytes: &[u8]) {
+        for word in bytes.as_chunks().0 {
+            let mixed = (self.0 ^ u64::from_le_bytes(*word)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            self.0 = mixed ^ mixed >> 32;
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 
