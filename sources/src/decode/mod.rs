@@ -236,7 +236,7 @@ impl<'a> Decoded<'a> {
             return Err((Problem::InvalidUtf8.code(), message.into()));
         }
         let pushed = match self.codec {
-            Codec::Json | Codec::Auto if gate::is_token(line.trim_ascii()) => {
+            Codec::Json | Codec::Auto if is_bare_token(line.trim_ascii()) => {
                 self.push_text(offset, gate::DEFAULT_FIELD, line.trim_ascii())
             }
             Codec::Json => self.push_json(offset, line),
@@ -283,9 +283,18 @@ impl<'a> Decoded<'a> {
     }
 }
 
+fn is_bare_token(line: &[u8]) -> bool {
+    // With no early exit, so that it is vectorised.
+    gate::is_token(line)
+        && line.iter().fold(true, |is_plain, byte| is_plain & byte.is_ascii_graphic())
+}
+
 /// Names the setting that reads input of this shape.
 fn advice(error: Error, line: &[u8]) -> &'static str {
     match (error.problem, line.trim_ascii()) {
+        (_, token) if gate::is_token(token) => {
+            "; a gate event needs a line to itself, which ends in LF or CRLF"
+        }
         (_, [0x1f, 0x8b, ..]) => "; the input is gzip, so decompress it first",
         (Problem::NotAnObject | Problem::UnexpectedEnd, [b'[', ..])
         | (_, [b'{'] | [b'{', .., b'}', b','] | [b'"', .., b',']) => {

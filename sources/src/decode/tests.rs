@@ -229,9 +229,10 @@ fn only_a_gate_event_may_be_a_bare_token() {
     // In base64: {"typ":"gate-event+jwt"} and {"typ":"JWT"}.
     let [gate, other] = ["eyJ0eXAiOiJnYXRlLWV2ZW50K2p3dCJ9", "eyJ0eXAiOiJKV1QifQ"]
         .map(|header| format!("{header}.e30.{}", "A".repeat(86)));
-    let input = format!("\u{feff}{gate}\r\n{other}\n {gate} ");
+    let input = format!("\u{feff}{gate}\r\n{other}\n{gate}\r{gate}\n {gate} ");
     let (events, rejects) = decode(DecodeOptions::default(), input.as_bytes(), 7);
-    assert_eq!((events, rejects.len()), (vec![format!(r#"{{"jws":"{gate}"}}"#); 2], 1));
+    assert_eq!((events, rejects.len()), (vec![format!(r#"{{"jws":"{gate}"}}"#); 2], 2));
+    assert!(rejects[1].1.contains("a line to itself"), "{rejects:?}");
 
     let decoder = Decoder::new(DecodeOptions::default(), &Rig::default().build_context()).unwrap();
     let lines = [&gate[..], &gate[..gate.len() - 1], &other];
