@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sealpipe_core::{Events, Limits, OptionError, now_millis};
 use sealpipe_json::Indexer;
-use sealpipe_policy::VerifiedModule;
+use sealpipe_policy::{Role, VerifiedModule};
 use wasmtime::component::Linker;
 use wasmtime::{ResourceLimiter, Store};
 
@@ -82,6 +82,7 @@ pub struct Blueprint {
     pub grants: Grants,
     module_name: String,
     module_sha256: String,
+    only_routes: bool,
     sets: CompiledSets,
     pub limits: Limits,
 }
@@ -131,6 +132,7 @@ impl Blueprint {
             grants,
             module_name: module.manifest().name.clone(),
             module_sha256: hex::encode(module.digest()),
+            only_routes: module.manifest().role == Role::Routes,
             sets: CompiledSets::default(),
             limits,
         })
@@ -181,7 +183,8 @@ impl Blueprint {
             return Err(OptionError::new("", "the module's outputs are misnamed or too many", fix));
         }
         let indexer = Indexer::new(self.limits.max_depth + EXTRA_DEPTH);
-        Ok(Instance { store, module, ticks, indexer, outputs, limits: self.limits, is_fresh: true })
+        let Self { limits, only_routes, .. } = *self;
+        Ok(Instance { store, module, ticks, indexer, outputs, limits, only_routes, is_fresh: true })
     }
 
     fn configure(
@@ -216,6 +219,7 @@ pub struct Instance {
     ticks: u64,
     indexer: Indexer,
     limits: Limits,
+    only_routes: bool,
     pub outputs: Vec<String>,
     /// It has seen no event, so a fault cannot be the legacy of an earlier one.
     pub is_fresh: bool,
@@ -267,6 +271,7 @@ impl Instance {
             outputs: &self.outputs,
             indexer: &mut self.indexer,
             limits: &self.limits,
+            only_routes: self.only_routes,
         };
         outcome
             .map_err(Fault::from)

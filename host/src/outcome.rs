@@ -44,6 +44,8 @@ pub struct Reader<'a> {
     pub outputs: &'a [String],
     pub indexer: &'a mut Indexer,
     pub limits: &'a Limits,
+    /// The module may only emit its events as they are.
+    pub only_routes: bool,
 }
 
 impl Reader<'_> {
@@ -54,13 +56,17 @@ impl Reader<'_> {
         if outcome.counts.iter().any(|count| !is_code(&count.name) || count.rule.len() > 128) {
             return Err(Fault::Misuse("misnamed a count"));
         }
+        if self.only_routes && outcome.verdicts.contains(&wit::Verdict::Keep) {
+            return Err(Fault::Misuse("kept an event, and has no main output"));
+        }
+        let mut is_left_out: Vec<_> =
+            outcome.verdicts.iter().map(|verdict| *verdict == wit::Verdict::Filter).collect();
         let outputs = Outputs {
             events: self.kept(&outcome)?,
-            named: self.named(&outcome.emitted)?,
+            named: self.named(&outcome.emitted, &mut is_left_out)?,
             rejects: self.rejects(&outcome.verdicts, outcome.rejections)?,
         };
-        let filtered =
-            outcome.verdicts.iter().filter(|verdict| **verdict == wit::Verdict::Filter).count();
+        let filtered = is_left_out.into_iter().filter(|is_left_out| *is_left_out).count();
         Ok(Answer { outputs, filtered, counts: outcome.counts })
     }
 
@@ -109,7 +115,12 @@ impl Reader<'_> {
         }
     }
 
-    fn named(&mut self, emitted: &[wit::Emitted]) -> Result<Vec<(String, Events)>, Fault> {
+    /// An event that is emitted unchanged keeps its index, and does not count as left out.
+    fn named(
+        &mut self,
+        emitted: &[wit::Emitted],
+        is_left_out: &mut [bool],
+    ) -> Result<Vec<(String, Events)>, Fault> {
         let max_bytes = self.max_bytes();
         let mut named: Vec<(String, Events)> = Vec::new();
         for record in emitted {
@@ -117,8 +128,18 @@ impl Reader<'_> {
             if !self.outputs.contains(&record.output) || event >= Some(self.events.len()) {
                 return Err(Fault::Misuse("emitted on an undeclared output, or for no event"));
             }
+            let output = output_named(&mut named, &record.output, self.events);
+            if let Some(event) =
+                event.filter(|&event| self.events.documents().line(event) == record.json)
+            {
+                output.extend_from(self.events, event..event + 1);
+                is_left_out[event] = false;
+                continue;
+            } else if self.only_routes {
+                return Err(Fault::Misuse("changed an event, and may only route it"));
+            }
             let offset = event.map_or(0, |event| self.events.offset(event));
-            output_named(&mut named, &record.output, self.events)
+            output
                 .push_with(self.indexer, max_bytes, offset, |text| {
                     text.extend_from_slice(&record.json)
                 })

@@ -22,7 +22,9 @@ use zeroize::Zeroizing;
 
 use crate::audit::{FileFacts, ModuleFacts};
 use crate::config::{Table, unknown};
-use crate::reload::Attempt;
+use crate::plan::Part;
+use crate::reload::{Attempt, Spec};
+use crate::topology::Topology;
 
 pub(crate) const FROM_FILE: &str = "wasm";
 /// Under `data_dir`, so that it outlives a container.
@@ -291,6 +293,37 @@ impl Loader<'_> {
         };
         manifest.keys.iter().map(grant).collect()
     }
+}
+
+/// Refuses an option that its module's manifest allows only on events that no redactor has seen.
+pub(crate) fn check_order(
+    topology: &Topology,
+    parts: &[Part],
+    specs: &BTreeMap<String, Spec>,
+) -> Result<(), OptionError> {
+    for (node, part) in parts.iter().enumerate() {
+        let Part::Transform { module, .. } = part else { continue };
+        let name = &topology.nodes[node].name;
+        let options = specs[name].table.as_ref().map(Table::options).unwrap_or_default();
+        let used = module
+            .manifest()
+            .before_redaction
+            .iter()
+            .find(|option| !matches!(options[option], Value::Null | Value::Bool(false)));
+        if let Some(option) = used
+            && let Some(redactor) = topology.redactor_before(node)
+        {
+            return Err(OptionError::new(
+                format!("transforms.{name}.{option}"),
+                format!(
+                    "\"{}\" redacts events before this, so it could miss what this brings together",
+                    redactor.name
+                ),
+                "put this transform before the redactor",
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub fn refused(key: &str, refusal: &Refusal) -> OptionError {

@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::audit;
 use crate::config::{Table, unknown};
-use crate::modules::Loader;
+use crate::modules::{Loader, check_order};
 use crate::probe;
 use crate::reload::{Attempt, Spec, Watched, fingerprint};
 use crate::run::places;
@@ -254,6 +254,7 @@ impl Builder<'_> {
                     .try_for_each(|output_id| topology.check_response(node, output_id))?;
             }
         }
+        check_order(&topology, &parts, &self.specs)?;
         self.store_unread(&mut topology, &mut parts)?;
         Ok((topology, parts))
     }

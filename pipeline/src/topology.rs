@@ -65,6 +65,10 @@ pub struct Topology {
 }
 
 impl Node {
+    fn has_only_named_outputs(&self) -> bool {
+        self.sorts_its_input() || self.kind == Kind::Transform(Role::Routes)
+    }
+
     fn key(&self) -> String {
         format!("{}.{}", self.kind.section(), self.name)
     }
@@ -75,7 +79,7 @@ impl Node {
     }
 
     fn outputs(&self) -> impl Iterator<Item = &str> {
-        let has_main = !matches!(self.kind, Kind::Sink { .. }) && !self.sorts_its_input();
+        let has_main = !matches!(self.kind, Kind::Sink { .. }) && !self.has_only_named_outputs();
         let main = has_main.then_some(MAIN);
         main.into_iter().chain(self.named_outputs.iter().map(String::as_str)).chain([DROPPED])
     }
@@ -84,6 +88,7 @@ impl Node {
 impl Topology {
     pub fn new(nodes: Vec<Node>) -> Result<Self, OptionError> {
         let mut topology = Self { reads: vec![BTreeSet::new(); nodes.len()], nodes };
+        topology.refuse_routes_that_pass_for_records()?;
         topology.connect()?;
         topology.refuse_unread_outputs()?;
         topology.refuse_leaks()?;
@@ -224,7 +229,7 @@ impl Topology {
                 .filter(|port| Some(port.node) != reader)
                 .map(|port| self.id(&port))
                 .collect();
-            let is_meant = |node: &&Node| node.name == input && node.sorts_its_input();
+            let is_meant = |node: &&Node| node.name == input && node.has_only_named_outputs();
             if let Some(source) = self.nodes.iter().find(is_meant) {
                 let ids = source.named_outputs.iter().map(|output| format!("\"{input}.{output}\""));
                 let fix = format!("read one or more of: {}", Vec::from_iter(ids).join(", "));
@@ -238,6 +243,21 @@ impl Topology {
             return Err(unknown("", what, input, ids.iter().map(String::as_str)));
         }
         Ok(ports)
+    }
+
+    /// The config names a router's outputs, and events on one of these would escape the leak check.
+    fn refuse_routes_that_pass_for_records(&self) -> Result<(), OptionError> {
+        for (_, node) in self.of_kind(Kind::Transform(Role::Routes)) {
+            if let Some(name) =
+                node.named_outputs.iter().find(|name| CONTENT_FREE.contains(&name.as_str()))
+            {
+                let problem = format!(
+                    "an output named \"{name}\" is for records with no content, not for events"
+                );
+                return Err(OptionError::new(node.key(), problem, "give the route another name"));
+            }
+        }
+        Ok(())
     }
 
     fn refuse_unread_outputs(&self) -> Result<(), OptionError> {
@@ -301,13 +321,18 @@ impl Topology {
         Ok(())
     }
 
+    /// A redacting module whose events can reach the node.
+    pub fn redactor_before(&self, node: usize) -> Option<&Node> {
+        let feeders =
+            self.upstream(node, carries_content).into_iter().filter(|feeder| *feeder != node);
+        feeders
+            .map(|feeder| &self.nodes[feeder])
+            .find(|feeder| feeder.kind == Kind::Transform(Role::Redacts))
+    }
+
     fn refuse_verifying_redacted_events(&self) -> Result<(), OptionError> {
         for (verifier, node) in self.of_kind(Kind::Transform(Role::Verifies)) {
-            let mut feeders =
-                self.upstream(verifier, carries_content).into_iter().map(|node| &self.nodes[node]);
-            if let Some(redactor) =
-                feeders.find(|feeder| feeder.kind == Kind::Transform(Role::Redacts))
-            {
+            if let Some(redactor) = self.redactor_before(verifier) {
                 return Err(OptionError::new(
                     format!("{}.inputs", node.key()),
                     format!(
@@ -346,12 +371,14 @@ mod tests {
                 "i" | "s" => Kind::Source,
                 "t" => Kind::Transform(Role::Transforms),
                 "r" => Kind::Transform(Role::Redacts),
+                "d" | "b" => Kind::Transform(Role::Routes),
                 "v" => Kind::Transform(Role::Verifies),
                 letter => Kind::Sink { allow_unredacted: letter == "u" },
             };
             let named_outputs = match &name[..1] {
+                "d" => vec!["a".into(), "_unmatched".into()],
                 "s" => vec!["logs".into(), "traces".into()],
-                letter => Vec::from_iter((letter == "v").then(|| FINDINGS.into())),
+                letter => Vec::from_iter("vb".contains(letter).then(|| FINDINGS.into())),
             };
             Node {
                 name: name.into(),
@@ -376,6 +403,18 @@ mod tests {
             ("s out<s.*", Some("without passing a redacting module")),
             ("s unsafe<s", Some("has only named outputs")),
             ("s out<s.dropped", Some("nothing reads \"s.logs\"")),
+            ("in r<in deal<r out<deal.*", None),
+            (
+                "in deal<in r<deal.a out<r,deal._unmatched",
+                Some("without passing a redacting module"),
+            ),
+            ("in deal<in unsafe<deal.a", Some("nothing reads \"deal._unmatched\"")),
+            ("in deal<in unsafe<deal", Some("has only named outputs")),
+            (
+                "in r<in deal<r v<deal.a out<deal._unmatched,v.findings",
+                Some("before they are verified"),
+            ),
+            ("in bad<in out<bad.findings", Some("records with no content")),
             ("in t<in out<t", Some("without passing a redacting module")),
             ("in r<in t<r,in out<t", Some("without passing a redacting module")),
             ("in r<in out<*", Some("without passing a redacting module")),

@@ -56,7 +56,7 @@ struct SignerConfig {
     issuer: Option<String>,
     /// The names that its modules may claim; `*` and `?` are wildcards. Default: any.
     names: Option<Vec<String>>,
-    /// The roles that its modules may claim, of `redacts`, `verifies` and `transforms`. Default:
+    /// The roles that its modules may claim, of `redacts`, `verifies`, `routes` and `transforms`. Default:
     /// any.
     roles: Option<Vec<Role>>,
     /// The host capabilities that its modules may ask for. Default: any.

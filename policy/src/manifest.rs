@@ -34,6 +34,9 @@ pub struct Manifest {
     /// Its config options that name signed documents.
     #[serde(default)]
     pub policies: Vec<String>,
+    /// Its config options that must not be used downstream of a redactor.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub before_redaction: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +44,8 @@ pub struct Manifest {
 pub enum Role {
     Redacts,
     Verifies,
+    /// It has no main output, and can only pass events unchanged to its named ones.
+    Routes,
     Transforms,
 }
 
@@ -49,6 +54,7 @@ impl std::fmt::Display for Role {
         formatter.pad(match self {
             Self::Redacts => "redacts",
             Self::Verifies => "verifies",
+            Self::Routes => "routes",
             Self::Transforms => "transforms",
         })
     }
@@ -72,7 +78,13 @@ impl Manifest {
         }
         let manifest: Self = toml::from_slice(section).map_err(|error| invalid(error.message()))?;
 
-        let words = [&manifest.capabilities, &manifest.keys, &manifest.files, &manifest.policies];
+        let words = [
+            &manifest.capabilities,
+            &manifest.keys,
+            &manifest.files,
+            &manifest.policies,
+            &manifest.before_redaction,
+        ];
         let odd = words.into_iter().flatten().chain([&manifest.name]).find(|n| !is_plain_name(n));
         if let Some(name) = odd {
             return Err(invalid(format!("{name:?} is not a name: {NAME_RULE}")));

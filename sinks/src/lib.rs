@@ -5,6 +5,7 @@ mod blackhole;
 mod console;
 pub mod file;
 mod firehose;
+mod fluent;
 mod http;
 mod kafka;
 mod network;
@@ -22,6 +23,7 @@ pub const SINKS: &[Component<dyn Sink>] = &[
     Component::sink::<blackhole::Blackhole>("blackhole").described_by::<blackhole::Blackhole>(),
     Component::sink::<console::Console>("console").described_by::<console::Console>(),
     Component::sink::<file::FileConfig>("file").described_by::<file::FileConfig>(),
+    Component::sink::<fluent::FluentConfig>("fluent").described_by::<fluent::FluentConfig>(),
     Component::sink::<http::HttpConfig>("http").described_by::<http::HttpConfig>(),
     Component::sink::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),
     Component::sink::<opentelemetry::OpenTelemetryConfig>("opentelemetry")

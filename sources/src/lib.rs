@@ -2,6 +2,7 @@
 
 pub mod decode;
 pub mod file;
+mod fluent;
 mod http_server;
 mod intake;
 mod kafka;
@@ -16,6 +17,7 @@ use crate::one_or_more::OneOrMore;
 
 pub const SOURCES: &[Component<dyn Source>] = &[
     Component::source::<file::FileConfig>("file").described_by::<file::FileConfig>(),
+    Component::source::<fluent::FluentConfig>("fluent").described_by::<fluent::FluentConfig>(),
     Component::source::<http_server::HttpServerConfig>("http_server")
         .described_by::<http_server::HttpServerConfig>(),
     Component::source::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),

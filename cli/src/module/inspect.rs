@@ -63,6 +63,7 @@ impl Inspect {
             keys,
             files,
             policies,
+            before_redaction,
         } = Manifest::of(&wasm).map_err(usage)?;
         let rows = [
             ("name", json!(name)),
@@ -75,6 +76,7 @@ impl Inspect {
             ("keys", json!(keys)),
             ("files", json!(files)),
             ("policies", json!(policies)),
+            ("before_redaction", json!(before_redaction)),
             ("digest", json!(Digest::of(&wasm))),
             ("size", json!(wasm.len())),
             ("signature", json!(signature)),

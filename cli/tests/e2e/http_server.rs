@@ -67,19 +67,24 @@ fn once_does_not_listen() {
     Project::new(PIPELINE).run_once().says("not listening");
 }
 
+pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+}
+
+/// A certificate and its key.
+pub fn issue(issuer: &CertifiedIssuer<'_, KeyPair>, names: &[SanType]) -> String {
+    let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    params.subject_alt_names = names.into();
+    // OpenSSL takes a certificate with its issuer's name for a self-signed one.
+    params.distinguished_name.push(rcgen::DnType::CommonName, "issued");
+    params.signed_by(&key, issuer).unwrap().pem() + &key.serialize_pem()
+}
+
 #[test]
 fn a_client_certificate_names_the_principal() {
-    let authority = || {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-    };
     let (trusted, stranger) = (authority(), authority());
-    let issue = |issuer: &CertifiedIssuer<'_, KeyPair>, names: &[SanType]| {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        params.subject_alt_names = names.into();
-        params.signed_by(&key, issuer).unwrap().pem() + &key.serialize_pem()
-    };
     let tls = r#"tls = { crt_file = "server.pem", ca_file = "ca.pem" }"#;
     let project = Project::new(&format!("{PIPELINE}{tls}"));
     project.write("ca.pem", format!("\u{feff}{}", trusted.pem().replace('\n', "\r\n")));

@@ -12,7 +12,7 @@ use sealpipe_core::{RejectSealer, Spill};
 use serde::{Deserialize, Serialize};
 
 use super::framing::{Boundaries, Method};
-use super::{BOM, Decoder, Piece};
+use super::{BOM, Decoder, Piece, container};
 
 const MAX_EVENTS: usize = 4096;
 
@@ -83,7 +83,9 @@ impl Framer {
     /// Goes on from `offset` of a stream that starts with `head`. `recent` comes just before it.
     pub fn resume(mut self, head: &[u8], offset: u64, recent: Vec<u8>) -> Self {
         if offset > 0 {
-            self.choose_method(Method::detect(head).unwrap_or(Method::NewlineDelimited));
+            self.choose_method(
+                self.decoder.detect_by_start(head).unwrap_or(Method::NewlineDelimited),
+            );
         }
         Self { offset, recent, ..self }
     }
@@ -112,7 +114,8 @@ impl Framer {
         self.skip_hole();
         let mut frames = Vec::new();
         let undecided = (self.pending.len() >= Window::BYTES).then_some(Method::NewlineDelimited);
-        let Some(method) = self.method.or_else(|| Method::detect(&self.pending)).or(undecided)
+        let Some(method) =
+            self.method.or_else(|| self.decoder.detect_by_start(&self.pending)).or(undecided)
         else {
             return Ok(frames);
         };
@@ -148,6 +151,9 @@ impl Framer {
         let method = self.method?;
         let is_whole = match method {
             Method::NewlineDelimited => self.decoder.is_whole(&self.pending),
+            Method::Container => {
+                self.decoder.is_whole(&self.pending) && !container::is_part(&self.pending)
+            }
             Method::Json => method.separators(&self.pending) == self.pending.len(),
         };
         let mut frames = Vec::new();

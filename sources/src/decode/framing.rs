@@ -5,6 +5,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::container::Pauses;
 use super::text_lines::TextLines;
 use super::{BOM, Codec};
 
@@ -22,6 +23,8 @@ pub enum Method {
     NewlineDelimited,
     /// Objects laid out in any way, one after another or in arrays.
     Json,
+    /// The lines of a Docker or CRI log. A file's or a stream's long lines are joined from their parts.
+    Container,
 }
 
 impl Method {
@@ -51,7 +54,11 @@ impl Method {
 
     /// The span of each event in `text`, the last of which may lack its end.
     pub fn split(self, codec: Codec, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-        let (mut at, mut boundaries) = (0, Boundaries::new(self, codec));
+        let mut at = 0;
+        let mut boundaries = match self {
+            Self::Container => Boundaries::new(Self::NewlineDelimited, Codec::Json),
+            _ => Boundaries::new(self, codec),
+        };
         std::iter::from_fn(move || {
             let start = at + self.separators(&text[at..]);
             if start == text.len() {
@@ -64,7 +71,7 @@ impl Method {
 
     /// How many bytes at the start of `text` lie between events.
     pub fn separators(self, text: &[u8]) -> usize {
-        if self == Self::NewlineDelimited {
+        if self != Self::Json {
             return 0;
         }
         let bom = if text.starts_with(BOM) { BOM.len() } else { 0 };
@@ -86,6 +93,7 @@ pub struct Boundaries {
     in_stray_value: bool,
     /// Absent if no line can be plain text.
     text_lines: Option<TextLines>,
+    pauses: Pauses,
 }
 
 impl Boundaries {
@@ -98,6 +106,7 @@ impl Boundaries {
             escaped: false,
             in_stray_value: false,
             text_lines,
+            pauses: Pauses::default(),
         }
     }
 
@@ -108,6 +117,7 @@ impl Boundaries {
             (Method::NewlineDelimited, None) => memchr::memchr(b'\n', text).map(|at| at + 1),
             (Method::NewlineDelimited, Some(lines)) => lines.next(text),
             (Method::Json, _) => self.next_document(text),
+            (Method::Container, _) => self.pauses.next(text),
         }
     }
 

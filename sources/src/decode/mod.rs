@@ -1,9 +1,11 @@
 //! Turns input into events and rejects, the same way for every source.
 //!
-//! - Every line that is not blank becomes exactly one event or one reject.
 //! - A gate event needs no JSON around it. Any other bare token may be a credential, and is rejected.
+//! - Every line that is not blank becomes exactly one event or one reject, or a part of one if a
+//!   container runtime cut it.
 //! - A good line is copied once and indexed once, with its stamps already in place.
 
+mod container;
 mod framer;
 mod framing;
 mod in_flight;
@@ -21,7 +23,7 @@ pub use framer::{Frame, Framer, Window};
 pub use framing::{Framing, Method};
 pub use in_flight::{InFlight, MAX_BYTES_IN_FLIGHT, Piece};
 pub use messages::{MessageDecoder, MessageKeys, Messages};
-pub use request::RequestDecoder;
+pub use request::{RequestDecoder, UNVERIFIED};
 use schemars::JsonSchema;
 use sealpipe_core::{
     BuildContext, ByteSize, Decode, Events, Limits, OptionError, Origin, Original, Outputs, Reject,
@@ -85,8 +87,8 @@ impl Decoder {
             let fix = format!("use 2 to {max_event_bytes}, or raise `limits.max_event_bytes`");
             return Err(OptionError::new("max_line_bytes", "out of range", fix));
         }
-        let (codec, mut method) = (options.decoding.codec, options.framing.method);
-        if codec == Codec::Bytes && method.replace(Method::NewlineDelimited) == Some(Method::Json) {
+        let (codec, method) = (options.decoding.codec, options.framing.method);
+        if codec == Codec::Bytes && method == Some(Method::Json) {
             let problem = "plain text can only be split into lines";
             return Err(OptionError::new("framing.method", problem, "remove it"));
         }
@@ -114,13 +116,32 @@ impl Decoder {
         text: &[u8],
     ) -> Outputs {
         let mut batch = Decoded::new(self, origin, text.len());
+        let mut parts = container::Joiner::default();
         for span in batch.split(method, text) {
             let (offset, line) = (offset + span.start as u64, unadorned(&text[span]));
-            if !line.trim_ascii().is_empty() {
+            if line.trim_ascii().is_empty() {
+                continue;
+            } else if method != Method::Container {
                 batch.add(offset, line);
+            } else if let Some((offset, whole)) = parts.push(offset, line) {
+                batch.add(offset, &whole);
             }
         }
+        for (offset, lines) in parts.unfinished() {
+            let message = "the container runtime cut a long line, and its last part is missing";
+            batch.reject(offset, &lines, ("incomplete_line", message.into()));
+        }
         Outputs { events: Arc::new(batch.events), rejects: batch.rejects, ..Outputs::default() }
+    }
+
+    /// The framing of input that starts so. `None` if it is too early to say.
+    fn detect_by_start(&self, start: &[u8]) -> Option<Method> {
+        match self.method {
+            Some(method) => Some(method),
+            None if container::is_log(start)? => Some(Method::Container),
+            None if self.codec == Codec::Bytes => Some(Method::NewlineDelimited),
+            None => Method::detect(start),
+        }
     }
 
     /// Whether a last line with no line end is sure to be a whole event.
@@ -133,6 +154,9 @@ impl Decoder {
 
     /// Lines, unless the body starts with an array, or with an object that does not have a line to itself.
     fn detect(&self, body: &[u8]) -> Method {
+        if self.codec == Codec::Bytes {
+            return Method::NewlineDelimited;
+        }
         let body = unadorned(body).trim_ascii();
         let first_line = body[..memchr::memchr(b'\n', body).unwrap_or(body.len())].trim_ascii();
         let is_object =
@@ -160,9 +184,12 @@ impl Decode for Decoder {
     fn decode_again(&self, origin: &Arc<Origin>, offset: u64, original: &[u8]) -> Outputs {
         // Only JSON framing lets JSON span lines.
         let is_json = self.codec == Codec::Json || starts_as_object(original);
-        let spans_lines = is_json && original.contains(&b'\n');
-        let detected = if spans_lines { Method::Json } else { Method::NewlineDelimited };
-        self.decode(origin, self.method.unwrap_or(detected), offset, original)
+        let method = match self.detect_by_start(original) {
+            Some(method) if self.method.is_some() || method == Method::Container => method,
+            _ if is_json && original.contains(&b'\n') => Method::Json,
+            _ => Method::NewlineDelimited,
+        };
+        self.decode(origin, method, offset, original)
     }
 }
 
@@ -218,10 +245,14 @@ impl<'a> Decoded<'a> {
 
     /// The line becomes one event or one reject.
     fn add(&mut self, offset: u64, line: &[u8]) {
-        if let Err((reason, message)) = self.push(offset, line) {
-            let (origin, original) = (self.origin.clone(), Original::Bytes(line.into()));
-            self.rejects.push(Reject { reason: reason.into(), message, origin, offset, original });
+        if let Err(cause) = self.push(offset, line) {
+            self.reject(offset, line, cause);
         }
+    }
+
+    fn reject(&mut self, offset: u64, input: &[u8], (reason, message): (&'static str, String)) {
+        let (origin, original) = (self.origin.clone(), Original::Bytes(input.into()));
+        self.rejects.push(Reject { reason: reason.into(), message, origin, offset, original });
     }
 
     /// Fails with a reason code and a message.

@@ -12,7 +12,7 @@ use sealpipe_json::{Editor, Indexer, Kind, MAX_DOCUMENT_BYTES, Value, write_stri
 
 use super::{Codec, DecodeOptions, Decoded, Decoder, MESSAGE_KEY, Stamps, unadorned};
 
-const UNVERIFIED: &str = "unverified:";
+pub const UNVERIFIED: &str = "unverified:";
 
 pub struct RequestDecoder {
     decoder: Decoder,

@@ -238,3 +238,49 @@ fn only_a_gate_event_may_be_a_bare_token() {
     let lines = [&gate[..], &gate[..gate.len() - 1], &other];
     assert_eq!(lines.map(|line| decoder.is_whole(line.as_bytes())), [true, false, false]);
 }
+
+#[test]
+fn the_parts_of_a_containers_line_are_joined_wherever_reads_end() {
+    let docker =
+        |text: &str, stream: &str| format!(r#"{{"log":"{text}","stream":"{stream}","time":"1"}}"#);
+    let full = "x".repeat(16 << 10);
+    let as_lines = |lines: &[String]| (lines.join("\n") + "\n").into_bytes();
+    let message = |line: &str| format!(r#"{{"message":"{line}"}}"#);
+    let apart = [docker(&full, "stdout"), docker(r"b\n", "stderr"), docker(r"a\n", "stdout")];
+    let unended = [docker("short", "stdout"), docker(&format!("{full}x"), "stdout")];
+    let as_they_are = || DecodeOptions {
+        framing: Framing { method: Some(Method::NewlineDelimited) },
+        ..DecodeOptions::default()
+    };
+    type Options = fn() -> DecodeOptions;
+    let cases: [(Options, _, _, &[u64]); 5] = [
+        (
+            DecodeOptions::default,
+            as_lines(&apart),
+            vec![apart[1].clone(), docker(&format!(r"{full}a\n"), "stdout")],
+            &[],
+        ),
+        (as_they_are, as_lines(&apart), apart.to_vec(), &[]),
+        (DecodeOptions::default, as_lines(&unended), unended.to_vec(), &[]),
+        (
+            text,
+            b"1 stdout P \xc3\r\n2 stderr P b\n3 stdout P \xa9 \n4 stdout F a\n5 stderr F\n"
+                .to_vec(),
+            vec![message("4 stdout F é a"), message("5 stderr F b")],
+            &[],
+        ),
+        (
+            text,
+            b"1 stdout F a\n2 stdout P b\n3 stderr F c\n".to_vec(),
+            vec![message("1 stdout F a"), message("3 stderr F c")],
+            &[13],
+        ),
+    ];
+    for (case, (options, input, events, rejects)) in cases.into_iter().enumerate() {
+        for step in [1, 7, 4096, input.len()] {
+            let decoded = decode(options(), &input, step);
+            let offsets: Vec<_> = decoded.1.iter().map(|(_, _, offset)| *offset).collect();
+            assert!(decoded.0 == events && offsets == rejects, "case {case}, step {step}");
+        }
+    }
+}
