@@ -26,7 +26,8 @@ pub use crate::outbox::Undelivered;
 pub use crate::store::{Bytes, Change, Commit, Entry, Others, Peers, Refusal, Shared, Store};
 use crate::transaction::Transaction;
 
-const FORMAT: u32 = 1;
+/// The first is this one without the embedded store's log, so it is read too.
+const FORMAT: u32 = 2;
 const SWEEP_EVERY: Millis = 600_000;
 const SWEEP_WHEN_FULL_EVERY: Millis = 5_000;
 /// Entries handled in one step, so that events never wait long for housekeeping.
@@ -274,7 +275,7 @@ impl State {
     fn read_header(&mut self) -> anyhow::Result<Option<Header>> {
         let Some(stored) = self.transaction.get([table::HEADER].into())? else { return Ok(None) };
         let (format, _) = postcard::take_from_bytes::<u32>(stored)?;
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             bail!(Refusal::of_format(format, FORMAT));
         }
         let header: Header =

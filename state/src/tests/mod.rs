@@ -116,6 +116,7 @@ on_both_stores! {
     timers_follow_progress_and_start_again_after_a_restart,
     a_full_state_has_room_again_once_entries_expire,
     keys_and_values_of_any_bytes_and_size_come_back,
+    the_latest_value_is_read_through_sweeps_restarts_and_far_more_than_memory_holds,
 }
 
 fn only_what_was_committed_and_not_rolled_back_survives(site: &Site) {
@@ -187,4 +188,33 @@ fn keys_and_values_of_any_bytes_and_size_come_back(site: &Site) {
     drop(state);
     let mut state = site.open();
     assert!(entries.iter().all(|(key, value)| read(&mut state, key).as_deref() == Some(value)));
+}
+
+fn the_latest_value_is_read_through_sweeps_restarts_and_far_more_than_memory_holds(site: &Site) {
+    let (mut rng, mut model) = (fastrand::Rng::with_seed(1), vec![None; 200]);
+    let (mut state, mut now) = (site.open(), now_millis());
+    for round in 0..150 {
+        let changes = [(); 12].map(|()| {
+            let length = if rng.u8(..6) == 0 { 400_000 } else { 3 };
+            (rng.u8(..200), (rng.u8(..4) > 0).then(|| vec![rng.u8(..); length]))
+        });
+        transact(&mut state, |state| {
+            changes.iter().try_for_each(|(key, value)| match value {
+                Some(value) => state.put(&[*key], value, Millis::MAX),
+                None => state.delete(&[*key]),
+            })
+        });
+        changes.into_iter().for_each(|(key, value)| model[usize::from(key)] = value);
+        if round % 70 == 69 {
+            now += HOUR;
+            while transact(&mut state, |state| state.sweep(now)) {}
+        } else if round % 49 == 48 {
+            drop(state);
+            state = site.open();
+        }
+        if round % 10 == 9 {
+            let read_all = |state: &mut State| (0..200).map(|key| state.get(&[key])).collect();
+            assert!(transact::<Vec<_>>(&mut state, read_all) == model, "round {round}");
+        }
+    }
 }
