@@ -5,7 +5,7 @@ use std::fs;
 
 use sealpipe_deployment::CONFIG as DETECTORS;
 use sealpipe_deployment::redis::Redis;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::detectors::Site;
 use crate::mock::{Mock, status};
@@ -148,6 +148,19 @@ fn once_leaves_open_work_to_a_replica_that_runs_and_closes_it_when_none_does() {
     assert_eq!((running.stop(), reasons(&[&follower])), (0, vec![VERIFIED.into()]));
     let closed = site.run([]);
     assert!(closed.len() == 1 && closed[0].to_string().contains("INSUFFICIENT_DATA"), "{closed:?}");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn only_the_event_that_a_module_fails_on_is_rejected_whatever_was_guessed() {
+    let redis = Redis::start();
+    let site = site_on(&redis, 600);
+    site.project.append(CONFIG, "[limits]\nmodule_memory = \"6 MiB\"\n");
+    let events = site.conversation("c", 2);
+    site.append([&events[0], &json!({"too_large": "x".repeat(7 << 20)}), &events[1], &events[2]]);
+    site.project.run_once();
+    assert_eq!(site.project.column("rejected.ndjson", "reason"), ["module_out_of_memory"]);
+    assert_eq!(reasons(&[&site.project]), [VERIFIED]);
 }
 
 #[test]
