@@ -166,8 +166,15 @@ impl Assignment {
         partition.read = offset + 1;
         self.read_bytes.add(message.payload_len());
         match payload {
-            None => self.tombstones.add(1),
-            Some(_) if oversized.is_some() => self.send(tenure, oversized),
+            // These two count towards a batch as well, so that a run of them does not hold the reader.
+            None => {
+                self.tombstones.add(1);
+                self.gathered_weight += size_of::<Parcel>();
+            }
+            Some(_) if oversized.is_some() => {
+                self.send(tenure, oversized);
+                self.gathered_weight = Outlet::BATCH_BYTES;
+            }
             Some(payload) => {
                 let keys = &self.decoder.keys;
                 let key = keys.key_field.as_ref().map(|_| text(message.key()).to_string().into());

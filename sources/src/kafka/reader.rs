@@ -42,6 +42,7 @@ pub struct Reader {
     was_out_of_range: bool,
     assigned_at: Option<Instant>,
     failed_at: Option<Instant>,
+    damage_reported_at: Option<Instant>,
     full_since: Option<Instant>,
     is_paused: bool,
 }
@@ -71,6 +72,7 @@ impl Reader {
             was_out_of_range: false,
             assigned_at: None,
             failed_at: None,
+            damage_reported_at: None,
             full_since: None,
             is_paused: false,
         }
@@ -176,9 +178,15 @@ impl Reader {
                     "the brokers do not have an offset that is due"
                 )));
             }
-            Problem(Code::BadMessage | Code::NotImplemented) => self.assignment.report_gap(
-                "a batch of messages is damaged, or in an unknown format, and may be passed over",
-            ),
+            // It comes again with each fetch, for as long as no good batch follows.
+            Problem(Code::BadMessage | Code::NotImplemented) => {
+                if self.damage_reported_at.is_none_or(|at| at.elapsed() >= QUIET) {
+                    self.damage_reported_at = Some(Instant::now());
+                    self.assignment.report_gap(
+                        "messages are damaged, or in an unknown format, and may be passed over",
+                    );
+                }
+            }
             // The watch reports these.
             problem if problem.is_unreachable() || problem.is_handshake() => {}
             problem if problem.is_unknown_topic() => {}
@@ -256,10 +264,10 @@ impl Reader {
                 }
                 Some(due) => (due, None),
             };
-            if committed.is_none() && start > first {
-                let (component, (topic, partition), messages) = (&self.name, id, start - first);
-                let why = "leaving out older messages, as `auto_offset_reset` says";
-                tracing::warn!(component, topic, partition, messages, "{why}");
+            if committed.is_none() && start > 0 {
+                let (component, (topic, partition)) = (&self.name, id);
+                let what = "the group has no offset here, so nothing before `start` is read";
+                tracing::warn!(component, topic, partition, start, "{what}");
             }
             self.assignment.add(id, committed, start, gap);
             starts.insert(id.clone(), start);

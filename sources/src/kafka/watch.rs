@@ -106,9 +106,10 @@ impl Watch {
         let partitions: Vec<_> = newest.ends.keys().cloned().collect();
         let committed =
             offsets::committed(client, &partitions).context("cannot read the group's offsets")?;
-        // A partition that is gone holds nothing back.
+        // A partition that is gone, or was cut short, holds nothing back by what it has lost.
         let lag = |mark: &Mark| -> i64 {
-            let ends = mark.ends.iter().filter(|(id, _)| newest.ends.contains_key(*id));
+            let ends =
+                mark.ends.iter().flat_map(|(id, end)| Some((id, end.min(newest.ends.get(id)?))));
             ends.map(|(id, end)| (end - committed.get(id).unwrap_or(&0)).max(0)).sum()
         };
         self.lag.set(lag(&newest));
