@@ -1,5 +1,6 @@
 //! Project tasks, run as `cargo xtask`.
 
+mod dist;
 mod modules;
 
 use std::ffi::OsString;
@@ -22,6 +23,15 @@ enum Task {
     Reference {
         /// Only these modules' schemas, and the tables
         names: Vec<String>,
+    },
+    /// Pack a release build into a tarball and a .deb
+    Dist {
+        /// Pack this binary, and build none
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+        /// Where to write them [default: target/dist]
+        #[arg(long, value_name = "FOLDER")]
+        out: Option<PathBuf>,
     },
     /// Time a release build of the whole pipeline
     Bench {
@@ -47,6 +57,15 @@ fn main() -> anyhow::Result<ExitCode> {
     let passed = match Task::parse() {
         Task::Modules { check, names } => modules::rebuild(&names, check)?,
         Task::Reference { names } => rewrite_reference(names)?,
+        Task::Dist { binary, out } => {
+            let is_built = binary.is_some()
+                || cargo(&["build", "--release", "--locked", "--package=sealpipe"], [])?;
+            if is_built {
+                let binary = binary.unwrap_or_else(|| target_dir().join("release/sealpipe"));
+                dist::pack(&binary, &out.unwrap_or_else(|| target_dir().join("dist")))?;
+            }
+            is_built
+        }
         Task::Bench { redis, names } => {
             let sealpipe =
                 [OsString::from("--sealpipe"), target_dir().join("release/sealpipe").into()];
