@@ -39,6 +39,7 @@ mod replay;
 mod reshaping;
 mod sandbox;
 mod shared_state;
+mod scaling;
 mod signed;
 mod stores_minio;
 mod swaps;

@@ -48,7 +48,6 @@ impl Broker {
 
     /// Clients are told to use the address `advertised`, if there is one.
     pub fn tansu_behind(partitions: i32, advertised: Option<&str>) -> Self {
-        let tansu = || Command::new(std::env::var_os("TANSU").expect("TANSU names the program"));
         let servers = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let (url, advertised) = (format!("tcp://{servers}"), advertised.unwrap_or(&servers));
         let mut broker = tansu();
@@ -60,11 +59,18 @@ impl Broker {
             assert!(began.elapsed() < PATIENCE, "tansu did not start");
             std::thread::sleep(Duration::from_millis(20));
         }
-        let mut create = tansu();
-        create.args(["topic", "create", TOPIC, "--broker", &url, "--partitions"]);
-        let created = create.arg(partitions.to_string()).output().unwrap();
-        assert!(created.status.success(), "{created:?}");
+        broker.create_topic(TOPIC);
         broker
+    }
+
+    pub fn create_topic(&self, name: &str) {
+        if let Server::Mock(cluster) = &self.server {
+            return cluster.create_topic(name, self.partitions, 1).unwrap();
+        }
+        let (mut create, url) = (tansu(), format!("tcp://{}", self.servers));
+        create.args(["topic", "create", name, "--broker", &url, "--partitions"]);
+        let created = create.arg(self.partitions.to_string()).output().unwrap();
+        assert!(created.status.success(), "{created:?}");
     }
 
     pub fn cluster(&self) -> &MockCluster<'static, DefaultProducerContext> {
@@ -100,9 +106,9 @@ impl Broker {
     }
 
     /// All that the topic holds.
-    pub fn messages(&self) -> Vec<OwnedMessage> {
+    pub fn messages(&self, topic: &str) -> Vec<OwnedMessage> {
         let (consumer, mut messages, mut ended) = (self.consumer("onlooker"), Vec::new(), 0);
-        consumer.assign(&self.all(Offset::Beginning)).unwrap();
+        consumer.assign(&self.all(topic, Offset::Beginning)).unwrap();
         while ended < self.partitions {
             match consumer.poll(PATIENCE).expect("a partition ends") {
                 Err(KafkaError::PartitionEOF(_)) => ended += 1,
@@ -114,13 +120,16 @@ impl Broker {
 
     /// The sum of [`GROUP`]'s offsets, or `None` unless each partition has one.
     pub fn committed(&self) -> Option<i64> {
-        let list = self.consumer(GROUP).committed_offsets(self.all(Offset::Invalid), PATIENCE);
+        let list =
+            self.consumer(GROUP).committed_offsets(self.all(TOPIC, Offset::Invalid), PATIENCE);
         let offsets = list.unwrap().to_topic_map().into_values();
         offsets.map(|offset| offset.to_raw().filter(|offset| *offset >= 0)).sum()
     }
 
     pub fn commit(&self, offset: i64) {
-        self.consumer(GROUP).commit(&self.all(Offset::Offset(offset)), CommitMode::Sync).unwrap();
+        self.consumer(GROUP)
+            .commit(&self.all(TOPIC, Offset::Offset(offset)), CommitMode::Sync)
+            .unwrap();
     }
 
     fn consumer(&self, group: &str) -> BaseConsumer {
@@ -129,12 +138,16 @@ impl Broker {
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "50").create().unwrap()
     }
 
-    fn all(&self, offset: Offset) -> TopicPartitionList {
+    fn all(&self, topic: &str, offset: Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
-        list.add_partition_range(TOPIC, 0, self.partitions - 1);
+        list.add_partition_range(topic, 0, self.partitions - 1);
         list.set_all_offsets(offset).unwrap();
         list
     }
+}
+
+fn tansu() -> Command {
+    Command::new(std::env::var_os("TANSU").expect("TANSU names the program"))
 }
 
 impl Drop for Broker {

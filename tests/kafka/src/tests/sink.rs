@@ -11,10 +11,15 @@ use sealpipe_testkit::{Rig, eventually, numbered, numbers, patiently, send};
 use serde_json::json;
 
 use super::{sink, source};
-use crate::Broker;
+use crate::{Broker, TOPIC};
 
 fn written(broker: &Broker) -> Vec<u64> {
-    numbers(broker.messages().iter().map(|message| message.payload_view::<str>().unwrap().unwrap()))
+    numbers(
+        broker
+            .messages(TOPIC)
+            .iter()
+            .map(|message| message.payload_view::<str>().unwrap().unwrap()),
+    )
 }
 
 async fn a_key_keeps_its_partition_and_its_order(broker: Broker, compression: &str) {
@@ -33,7 +38,7 @@ async fn a_key_keeps_its_partition_and_its_order(broker: Broker, compression: &s
     for receipt in receipts {
         assert_eq!(patiently(receipt).await, Outcome::Delivered);
     }
-    let (messages, mut by_key) = (broker.messages(), BTreeMap::<_, Vec<_>>::new());
+    let (messages, mut by_key) = (broker.messages(TOPIC), BTreeMap::<_, Vec<_>>::new());
     for message in &messages {
         let text = message.payload_view::<str>().unwrap().unwrap();
         let (number, header) = (numbers([text])[0], message.headers().unwrap().get(0));
