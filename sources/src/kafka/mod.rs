@@ -132,6 +132,7 @@ impl SourceConfig for KafkaConfig {
             ("auto.offset.reset", "error"),
             ("fetch.wait.max.ms", &fetch_wait),
             ("queued.max.messages.kbytes", "8192"),
+            ("fetch.max.bytes", "2097152"),
             ("fetch.queue.backoff.ms", "5"),
             ("topic.metadata.refresh.interval.ms", "30000"),
         ];
