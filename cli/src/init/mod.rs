@@ -12,7 +12,8 @@ use crate::config_path::DEFAULT_NAMES;
 
 const CONFIG: &str = DEFAULT_NAMES[0];
 const SAMPLE: &str = "sample.log";
-const SCHEMA: &str = "sealpipe.schema.json";
+/// Hidden, so that no `*.json` takes it for a log.
+const SCHEMA: &str = ".sealpipe.schema.json";
 /// What a run of the starter config appends to.
 const OUTPUT: &str = "out/redacted.ndjson";
 
@@ -75,12 +76,6 @@ impl Init {
 fn pattern(log: &str) -> anyhow::Result<String> {
     let (path, literal) = (Path::new(log), glob::Pattern::escape(log));
     let pattern = if path.is_dir() {
-        if path.canonicalize()? == Path::new(".").canonicalize()? {
-            bail!(
-                "this folder will hold the config too, which is not a log\n  \
-                 fix: name the files, as in `sealpipe init '*.log'`"
-            );
-        }
         format!("{}/*", literal.trim_end_matches('/'))
     } else if path.exists() {
         literal

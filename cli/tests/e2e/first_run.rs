@@ -78,11 +78,22 @@ fn logs_as_people_have_them_are_redacted_with_no_edit_to_the_config() {
     ];
     let project = empty_folder();
     files.iter().for_each(|(name, contents)| project.write(name, contents));
-    project.sealpipe(&["init", files[0].0, "[ap]*.json", "old/", "mixed.log"]).expect(0);
+    project.sealpipe(&["init", files[0].0, "*.json", "old/", "mixed.log"]).expect(0);
     let ran = project.sealpipe(&["run", "--once"]).expect(0);
     assert_eq!(ran.count("rejected"), Some(0));
     assert_eq!(project.events(OUTPUT).len(), 2 * files.len());
     assert!(!project.read(OUTPUT).contains("hunter2"), "{}", project.read(OUTPUT));
+}
+
+#[test]
+fn a_folder_of_logs_may_hold_the_config_too() {
+    let project = empty_folder();
+    project.write("app.log", "started\n");
+    project.sealpipe(&["init", "."]).expect(0);
+    for _ in 0..2 {
+        project.sealpipe(&["run", "--once"]).expect(0);
+        assert_eq!(project.events(OUTPUT), [json!({"message": "started"})]);
+    }
 }
 
 #[test]

@@ -97,10 +97,19 @@ impl Project {
     /// Runs the config to the end of its input, which must succeed.
     #[track_caller]
     pub fn run_once(&self) -> Ran {
+        self.check_schema();
         self.sealpipe(&["run", CONFIG, "--once"]).expect(0)
     }
 
+    /// An editor must accept each config that these tests run.
+    #[track_caller]
+    fn check_schema(&self) {
+        let errors = crate::reference::schema_errors(CONFIG.as_ref(), &self.read(CONFIG));
+        assert!(errors.is_empty(), "the config breaks its JSON Schema at {errors:?}");
+    }
+
     pub fn start(&self) -> Running {
+        self.check_schema();
         self.spawn(self.command(&["run", CONFIG]))
     }
 
