@@ -10,9 +10,11 @@ fn main() -> io::Result<()> {
         let path = entry?.path();
         if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".wasm")) {
             let schema = path.with_extension("schema.json");
-            let schema = schema.exists().then(|| format!("Some(include_str!({schema:?}))"));
-            let schema = schema.as_deref().unwrap_or("None");
-            entries.push(format!("({name:?}, include_bytes!({path:?}), {schema}),"));
+            if !schema.exists() {
+                println!("cargo::error={name} has no schema; run `cargo xtask reference {name}`");
+            }
+            entries
+                .push(format!("({name:?}, include_bytes!({path:?}), include_str!({schema:?})),"));
         }
     }
     entries.sort();

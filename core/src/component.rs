@@ -115,12 +115,12 @@ pub struct BuildContext<'a> {
 }
 
 /// A source's options. Building checks them and has no side effect, since `validate` does it too.
-pub trait SourceConfig: DeserializeOwned {
+pub trait SourceConfig: DeserializeOwned + JsonSchema {
     fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Source>, OptionError>;
 }
 
 /// A sink's options. Building checks them and has no side effect, since `validate` does it too.
-pub trait SinkConfig: DeserializeOwned {
+pub trait SinkConfig: DeserializeOwned + JsonSchema {
     fn build(self, context: &BuildContext<'_>) -> Result<Box<dyn Sink>, OptionError>;
 }
 
@@ -130,14 +130,8 @@ pub type Factory<T> = fn(serde_json::Value, &BuildContext<'_>) -> Result<Box<T>,
 pub struct Component<T: ?Sized> {
     pub name: &'static str,
     pub build: Factory<T>,
-    /// Of its options, for editors and the manual. With none, an editor accepts any option.
-    pub schema: Option<fn(&mut SchemaGenerator) -> Schema>,
-}
-
-impl<T: ?Sized> Component<T> {
-    pub const fn described_by<C: JsonSchema>(self) -> Self {
-        Self { schema: Some(SchemaGenerator::subschema_for::<C>), ..self }
-    }
+    /// Of its options, for editors and the manual.
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
 }
 
 impl Component<dyn Source> {
@@ -145,7 +139,7 @@ impl Component<dyn Source> {
         Self {
             name,
             build: |options, context| parse_options::<C>(options)?.build(context),
-            schema: None,
+            schema: SchemaGenerator::subschema_for::<C>,
         }
     }
 }
@@ -155,7 +149,7 @@ impl Component<dyn Sink> {
         Self {
             name,
             build: |options, context| parse_options::<C>(options)?.build(context),
-            schema: None,
+            schema: SchemaGenerator::subschema_for::<C>,
         }
     }
 }

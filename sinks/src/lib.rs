@@ -18,16 +18,14 @@ use sealpipe_core::{Batch, Component, Outcome, Sink};
 use serde::{Deserialize, Serialize};
 
 pub const SINKS: &[Component<dyn Sink>] = &[
-    Component::sink::<firehose::FirehoseConfig>("aws_kinesis_firehose")
-        .described_by::<firehose::FirehoseConfig>(),
-    Component::sink::<blackhole::Blackhole>("blackhole").described_by::<blackhole::Blackhole>(),
-    Component::sink::<console::Console>("console").described_by::<console::Console>(),
-    Component::sink::<file::FileConfig>("file").described_by::<file::FileConfig>(),
-    Component::sink::<fluent::FluentConfig>("fluent").described_by::<fluent::FluentConfig>(),
-    Component::sink::<http::HttpConfig>("http").described_by::<http::HttpConfig>(),
-    Component::sink::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),
-    Component::sink::<opentelemetry::OpenTelemetryConfig>("opentelemetry")
-        .described_by::<opentelemetry::OpenTelemetryConfig>(),
+    Component::sink::<firehose::FirehoseConfig>("aws_kinesis_firehose"),
+    Component::sink::<blackhole::Blackhole>("blackhole"),
+    Component::sink::<console::Console>("console"),
+    Component::sink::<file::FileConfig>("file"),
+    Component::sink::<fluent::FluentConfig>("fluent"),
+    Component::sink::<http::HttpConfig>("http"),
+    Component::sink::<kafka::KafkaConfig>("kafka"),
+    Component::sink::<opentelemetry::OpenTelemetryConfig>("opentelemetry"),
 ];
 
 /// Vector's `encoding` table. Events are JSON already, so there is nothing to choose.

@@ -16,12 +16,10 @@ use sealpipe_core::{Component, Source};
 use crate::one_or_more::OneOrMore;
 
 pub const SOURCES: &[Component<dyn Source>] = &[
-    Component::source::<file::FileConfig>("file").described_by::<file::FileConfig>(),
-    Component::source::<fluent::FluentConfig>("fluent").described_by::<fluent::FluentConfig>(),
-    Component::source::<http_server::HttpServerConfig>("http_server")
-        .described_by::<http_server::HttpServerConfig>(),
-    Component::source::<kafka::KafkaConfig>("kafka").described_by::<kafka::KafkaConfig>(),
-    Component::source::<opentelemetry::OpenTelemetryConfig>("opentelemetry")
-        .described_by::<opentelemetry::OpenTelemetryConfig>(),
-    Component::source::<stdin::StdinConfig>("stdin").described_by::<stdin::StdinConfig>(),
+    Component::source::<file::FileConfig>("file"),
+    Component::source::<fluent::FluentConfig>("fluent"),
+    Component::source::<http_server::HttpServerConfig>("http_server"),
+    Component::source::<kafka::KafkaConfig>("kafka"),
+    Component::source::<opentelemetry::OpenTelemetryConfig>("opentelemetry"),
+    Component::source::<stdin::StdinConfig>("stdin"),
 ];

@@ -92,19 +92,15 @@ fn options_of<T: ?Sized>(
     components: &[Component<T>],
 ) -> impl Iterator<Item = (String, Value)> {
     components.iter().map(move |Component { name, schema, .. }| {
-        (format!("{section}.{name}"), schema.map_or_else(any_table, describe_with))
+        (format!("{section}.{name}"), describe_with(*schema))
     })
-}
-
-fn any_table() -> Value {
-    json!({"type": "object"})
 }
 
 /// A module's own options, and those of the grants that its manifest asks for.
 fn module_options(name: &str, any_module: &Value) -> Value {
     let wasm = sealpipe_modules::get(name).expect("it is built in");
     let manifest = Manifest::of(wasm).expect("a built-in module has a manifest");
-    let Some(own) = sealpipe_modules::schema(name) else { return any_table() };
+    let own = sealpipe_modules::schema(name).expect("it is built in");
     let mut options: Value = serde_json::from_str(own).expect("a test wrote it");
     options["description"] = manifest.description.into();
     for (capability, option) in [("fetch", "stores"), ("receipts", "receipt_key")] {

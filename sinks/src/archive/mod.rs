@@ -33,12 +33,12 @@ pub const TRUSTING_SINKS: &[Component<dyn TrustingSink>] = &[
     Component {
         name: "archive",
         build: |options, _| Ok(Box::new(ArchiveConfig(parse_options(options)?))),
-        schema: Some(SchemaGenerator::subschema_for::<ArchiveConfig>),
+        schema: SchemaGenerator::subschema_for::<ArchiveConfig>,
     },
     Component {
         name: "evidence",
         build: |options, _| Ok(Box::new(EvidenceConfig(parse_options(options)?))),
-        schema: Some(SchemaGenerator::subschema_for::<EvidenceConfig>),
+        schema: SchemaGenerator::subschema_for::<EvidenceConfig>,
     },
 ];
 
