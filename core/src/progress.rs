@@ -15,6 +15,7 @@ pub fn now_millis() -> u64 {
 pub struct Progress {
     reached: Arc<AtomicU64>,
     epochs: Arc<Mutex<Epochs>>,
+    is_split: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -44,6 +45,16 @@ impl Progress {
             epoch.closed_at.get_or_init(|| at_millis);
             epochs.closed = Arc::downgrade(&epoch);
         }
+    }
+
+    /// Whether other processes read a share of this source's input, and shares move between them.
+    pub fn is_split(&self) -> bool {
+        self.is_split.load(Ordering::Acquire)
+    }
+
+    /// Call it before handing over input of a new share.
+    pub fn set_split(&self, is_split: bool) {
+        self.is_split.store(is_split, Ordering::Release);
     }
 
     pub(crate) fn open_epoch(&self) -> Arc<Epoch> {

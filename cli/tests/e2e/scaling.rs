@@ -246,3 +246,23 @@ fn a_rejected_message_says_where_it_was_and_is_replayed_without_the_broker() {
     assert_eq!(project.column("out.ndjson", "at"), [0, 2, 1]);
     assert!(!project.leaks(&"x".repeat(100), &[]));
 }
+
+#[test]
+fn detectors_with_a_state_of_their_own_wait_while_the_partitions_are_shared() {
+    let broker = Broker::mock(2);
+    let kafka = format!(
+        "type = \"kafka\"\nbootstrap_servers = {:?}\ngroup_id = \"g\"\ntopics = [{TOPIC:?}]\nsession_timeout_ms = 6000",
+        broker.servers
+    );
+    let with_kafka =
+        |config: &str| config.replace("type = \"file\"\ninclude = [\"in.ndjson\"]", &kafka);
+    let [site, other] = [(); 2].map(|()| Site::with(with_kafka));
+    let (running, other_running) = (site.project.start(), other.project.start());
+    [&site, &other].iter().for_each(|one| one.project.wait_for_log("partitions=1"));
+    broker.produce(site.conversation("c", 3).iter().map(Value::to_string));
+    [&site, &other].iter().for_each(|one| one.project.wait_for_log("run a single member"));
+    assert_eq!((other_running.stop(), &*other.project.read("out.ndjson")), (0, ""));
+    site.project.wait_for_lines("findings.ndjson", 1);
+    assert_eq!(running.stop(), 0);
+    assert_eq!(site.project.column("findings.ndjson", "reason")[0], "complete_chain_verified");
+}

@@ -36,6 +36,8 @@ pub const LONGEST_SHARED_PAUSE: Duration = Duration::from_secs(2);
 /// When a timer that the module failed on is tried again.
 const TIMER_RETRY: Duration = Duration::from_secs(60);
 const MAX_BATCHES_PER_COMMIT: usize = 8;
+const SPLIT_INPUT: &str = "other members of the consumer group read a share of the input, and \
+    this detector's state is its own; set `state.type = \"redis\"`, or run a single member";
 
 pub struct Detector {
     /// Read anew for each group of batches, so that a swap takes effect between two commits.
@@ -183,7 +185,23 @@ impl Running {
         }
     }
 
+    /// Findings from a share of the input would be false, unless the state is shared too.
+    async fn wait_for_whole_input(&mut self) -> anyhow::Result<()> {
+        while !self.state().is_shared()
+            && self.detector.progress.borrow().iter().any(Progress::is_split)
+        {
+            anyhow::ensure!(!self.context.once, Stalled(SPLIT_INPUT.into()));
+            let pause = tokio::time::sleep(self.outage.failed(SPLIT_INPUT).min(HOUSEKEEPING_EVERY));
+            if self.context.stop.run_until_cancelled(pause).await.is_none() {
+                self.batches.clear();
+                break;
+            }
+        }
+        Ok(())
+    }
+
     async fn process(&mut self) -> anyhow::Result<()> {
+        self.wait_for_whole_input().await?;
         let Some(module) = self.unsuspended_module().await else {
             self.batches.clear();
             return Ok(());

@@ -74,6 +74,10 @@ pub(crate) struct KafkaConfig {
     /// librdkafka's own settings. Those that could lose events or run other code are refused.
     #[serde(default)]
     librdkafka_options: NativeOptions,
+    /// Lets detectors on the embedded store judge a share of the partitions. Their findings are
+    /// [wrong whenever a partition moves](scaling.md#where-state-lives).
+    #[serde(default)]
+    allow_split_state: bool,
     /// How a message becomes an event.
     #[serde(default)]
     decoding: Decoding,
@@ -160,6 +164,7 @@ impl SourceConfig for KafkaConfig {
         Ok(Box::new(KafkaSource {
             topics,
             start: self.auto_offset_reset,
+            allow_split_state: self.allow_split_state,
             commit_interval: duration(
                 "commit_interval_ms",
                 self.commit_interval_ms.unwrap_or(1000),
@@ -177,6 +182,7 @@ struct KafkaSource {
     settings: Settings,
     topics: Topics,
     start: Start,
+    allow_split_state: bool,
     commit_interval: Duration,
     drain_timeout: Duration,
     decoder: Arc<MessageDecoder>,

@@ -12,8 +12,8 @@ use anyhow::anyhow;
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use sealpipe_core::Context;
 use sealpipe_core::metrics::{self, Counter};
+use sealpipe_core::{Context, Progress};
 use sealpipe_kafka::Problem;
 
 use super::assignment::Assignment;
@@ -34,6 +34,7 @@ pub struct Reader {
     source: Arc<KafkaSource>,
     name: String,
     once: bool,
+    progress: Progress,
     assignment: Assignment,
     reading: Trouble,
     committing: Trouble,
@@ -65,6 +66,7 @@ impl Reader {
             source,
             name: context.name.clone(),
             once: context.once,
+            progress: context.outlet.progress(),
             assignment,
             reading: Trouble::new(context),
             committing: Trouble::new(context),
@@ -214,6 +216,11 @@ impl Reader {
                     self.assignment.collect(pause);
                     return Ok(());
                 }
+            }
+            if self.source.allow_split_state {
+                self.progress.set_split(false);
+            } else if let Ok(all) = self.source.topics.partitions(member) {
+                self.progress.set_split(all.len() > self.assignment.ids().len());
             }
             self.reading.recovered();
             self.assigned_at = Some(Instant::now());

@@ -1,9 +1,14 @@
 //! The `topics` option: names and patterns.
 
+use anyhow::Context;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::RDKafkaErrorCode;
 use regex_automata::meta::Regex;
 use sealpipe_core::OptionError;
 use sealpipe_core::own_output::{Place, Topic};
-use sealpipe_kafka::check_topic;
+use sealpipe_kafka::{Problem, check_topic};
+
+use super::offsets::{LOOKUP_TIMEOUT, PartitionId};
 
 pub struct Topics(Vec<(String, Option<Regex>)>);
 
@@ -35,20 +40,46 @@ impl Topics {
         self.0.iter().map(|(text, _)| text.as_str()).collect()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|(_, pattern)| pattern.is_none()).map(|(name, _)| name.as_str())
     }
 
-    pub fn has_patterns(&self) -> bool {
+    fn has_patterns(&self) -> bool {
         self.0.iter().any(|(_, pattern)| pattern.is_some())
     }
 
     /// No pattern matches the brokers' own topics.
-    pub fn includes(&self, topic: &str) -> bool {
+    fn includes(&self, topic: &str) -> bool {
         self.0.iter().any(|(name, pattern)| match pattern {
             Some(pattern) => !topic.starts_with("__") && pattern.is_match(topic),
             None => name == topic,
         })
+    }
+
+    /// All that the group reads.
+    pub fn partitions<C: ConsumerContext>(
+        &self,
+        client: &BaseConsumer<C>,
+    ) -> anyhow::Result<Vec<PartitionId>> {
+        let mut partitions = Vec::new();
+        for name in self.names().map(Some).chain(self.has_patterns().then_some(None)) {
+            let metadata = client.fetch_metadata(name, LOOKUP_TIMEOUT).map_err(Problem::from);
+            let metadata = metadata.context("cannot reach the brokers")?;
+            for topic in metadata.topics().iter().filter(|topic| self.includes(topic.name())) {
+                let name = topic.name();
+                if let Some(error) = topic.error() {
+                    return Err(Problem(error.into())).context(format!("cannot read `{name}`"));
+                }
+                partitions.extend(topic.partitions().iter().map(|one| (name.to_owned(), one.id())));
+            }
+        }
+        if partitions.is_empty() {
+            return Err(Problem(RDKafkaErrorCode::UnknownTopic))
+                .context("nothing matches `topics`");
+        }
+        partitions.sort();
+        partitions.dedup();
+        Ok(partitions)
     }
 
     pub fn check_apart_from(

@@ -11,13 +11,13 @@ use std::time::Duration;
 use anyhow::Context as _;
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
 use sealpipe_core::metrics::Gauge;
 use sealpipe_core::{Context, Progress, now_millis};
 use sealpipe_kafka::{LastError, Problem};
 
 use super::KafkaSource;
-use super::offsets::{self, LOOKUP_TIMEOUT, Offsets, PartitionId};
+use super::offsets::{self, Offsets};
 use super::trouble::Trouble;
 
 /// Messages that the group has yet to commit.
@@ -98,7 +98,8 @@ impl Watch {
         let newest = match self.awaited.clone().filter(|_| self.once) {
             Some(first) => first,
             None => {
-                let (at_millis, partitions) = (now_millis(), self.partitions(client)?);
+                let (at_millis, partitions) =
+                    (now_millis(), self.source.topics.partitions(client)?);
                 let ends = offsets::at(client, &partitions, Offset::End);
                 Mark { at_millis, ends: ends.context("cannot find where the partitions end")? }
             }
@@ -124,29 +125,6 @@ impl Watch {
             }
         }
         Ok(())
-    }
-
-    fn partitions(&self, client: &BaseConsumer<Onlooker>) -> anyhow::Result<Vec<PartitionId>> {
-        let topics = &self.source.topics;
-        let mut partitions = Vec::new();
-        for name in topics.names().map(Some).chain(topics.has_patterns().then_some(None)) {
-            let metadata = client.fetch_metadata(name, LOOKUP_TIMEOUT).map_err(Problem::from);
-            let metadata = metadata.context("cannot reach the brokers")?;
-            for topic in metadata.topics().iter().filter(|topic| topics.includes(topic.name())) {
-                let name = topic.name();
-                if let Some(error) = topic.error() {
-                    return Err(Problem(error.into())).context(format!("cannot read `{name}`"));
-                }
-                partitions.extend(topic.partitions().iter().map(|one| (name.to_owned(), one.id())));
-            }
-        }
-        if partitions.is_empty() {
-            return Err(Problem(RDKafkaErrorCode::UnknownTopic))
-                .context("nothing matches `topics`");
-        }
-        partitions.sort();
-        partitions.dedup();
-        Ok(partitions)
     }
 
     /// The config cannot tell that two addresses lead to one cluster, but the brokers can.
