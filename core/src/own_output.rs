@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -23,6 +24,8 @@ pub enum Place {
     /// What is in it and in no other place is not the pipeline's, and has no business there.
     DataDir(PathBuf),
     Topic(Topic),
+    /// A server on this machine.
+    Socket(SocketAddr),
 }
 
 /// A Kafka topic.
@@ -75,7 +78,7 @@ impl Place {
     /// Both it and `path` must be resolved.
     pub fn holds(&self, path: &Path) -> bool {
         match self {
-            Self::Topic(_) => false,
+            Self::Topic(_) | Self::Socket(_) => false,
             Self::File(file) => path == file,
             Self::Folder(dir) | Self::DataDir(dir) => path.starts_with(dir),
             Self::Timed(dir, runs) => path

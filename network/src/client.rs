@@ -4,7 +4,7 @@
 //! - Messages name the service by scheme, host and port alone: a path can hold a token too.
 //! - Certificate files are read again after a failed connection, so a renewal needs no restart.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -88,6 +88,13 @@ impl Endpoint {
     /// It may hold credentials, so it is not for messages.
     pub fn url(&self) -> &Url {
         &self.url
+    }
+
+    /// Its address, if that is on loopback.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        let host = self.url.host_str()?.trim_matches(['[', ']']);
+        let address = host.parse().unwrap_or(IpAddr::from([127, 0, 0, 1]));
+        is_loopback(&self.url).then_some((address, self.url.port_or_known_default()?).into())
     }
 
     /// Credentials in the URL are sent as basic authentication.

@@ -88,5 +88,6 @@ pub fn retry_delay(status: &[u8]) -> Option<Duration> {
     let [delay] = info.fields(RETRY_INFO).ok()?;
     let parts: [_; 2] = delay.unwrap_or(Wire::new(&[])).fields(DURATION).ok()?;
     let part = |at: usize| parts[at].and_then(|part| part.integer(&DURATION[at]).ok()).unwrap_or(0);
-    Duration::from_secs(part(0)).checked_add(Duration::from_nanos(part(1)))
+    let seconds = (part(0) as i64).max(0) as u64;
+    Some(Duration::from_secs(seconds) + Duration::from_nanos(part(1)))
 }

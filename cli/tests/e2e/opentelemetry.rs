@@ -110,6 +110,16 @@ fn a_prompt_is_known_by_an_event_name_in_either_place() {
 }
 
 #[test]
+fn a_sink_may_not_send_to_its_own_source() {
+    for (endpoint, status) in [("http://localhost:4318", 2), ("http://127.0.0.2:4318", 0)] {
+        let sink = sink("otel.logs", endpoint, "grpc");
+        let project = Project::new(&format!("sources.otel.type = 'opentelemetry'\n{sink}"));
+        let ran = project.sealpipe(&["validate", CONFIG]).expect(status);
+        assert_eq!(ran.stderr.contains("go round for ever"), status == 2);
+    }
+}
+
+#[test]
 fn rejected_records_make_a_partial_success_and_can_be_replayed() {
     let config = format!(
         "{SOURCE}

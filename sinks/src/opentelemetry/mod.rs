@@ -11,6 +11,7 @@ use futures_util::future::{BoxFuture, try_join, try_join_all};
 use http::{HeaderValue, header};
 use schemars::JsonSchema;
 use sealpipe_core::metrics;
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{Batch, BuildContext, Context, OptionError, Outcome, Sink, SinkConfig, queue};
 use sealpipe_otlp::{Encoding, Signal, grpc};
 use serde::Deserialize;
@@ -148,6 +149,10 @@ impl Sink for BySignal {
         };
         let (queues, sinks): (Vec<_>, Vec<_>) = self.0.into_iter().map(start).unzip();
         Box::pin(async { try_join(sort(input, queues), try_join_all(sinks)).await.map(drop) })
+    }
+
+    fn place(&self) -> Option<Place> {
+        self.0.first()?.1.service.endpoint.local_address().map(Place::Socket)
     }
 }
 

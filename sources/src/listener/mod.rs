@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use futures_util::FutureExt;
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{BuildContext, Context, OptionError, now_millis};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -108,6 +109,13 @@ impl Listener {
     /// For the listeners of one source, whose progress stands still while any has a client waiting.
     pub fn share_progress_with(&mut self, other: &Self) {
         self.backlog = other.backlog.clone();
+    }
+
+    /// Whether a sink that writes there would be its client.
+    pub fn is_at(&self, place: &Place) -> bool {
+        let Place::Socket(target) = place else { return false };
+        let (own, port) = (self.address.ip(), self.address.port());
+        port == target.port() && (own == target.ip() || own.is_unspecified())
     }
 
     /// Serves until the stop, and until the last connection has ended.

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, try_join_all};
 use schemars::JsonSchema;
+use sealpipe_core::own_output::Place;
 use sealpipe_core::{
     BuildContext, ByteSize, Context, Decode, OptionError, Origin, Outputs, Source, SourceConfig,
 };
@@ -198,6 +199,15 @@ impl Source for Receiver {
 
     fn outputs(&self) -> Vec<String> {
         Signal::ALL.map(|signal| signal.name().into()).into()
+    }
+
+    fn check_apart_from(&self, written: &[Place]) -> Result<(), OptionError> {
+        if written.iter().any(|place| self.listeners.iter().any(|listener| listener.is_at(place))) {
+            let problem =
+                "a sink of this config sends to this source, so events would go round for ever";
+            return Err(OptionError::new("", problem, "give it or the back end another port"));
+        }
+        Ok(())
     }
 
     fn decoder(&self) -> Option<Arc<dyn Decode>> {
