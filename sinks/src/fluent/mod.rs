@@ -57,7 +57,7 @@ pub struct FluentConfig {
     allow_plain_text: bool,
     /// A longer event is rejected without being sent. Set it if the server limits a chunk's size.
     max_event_bytes: Option<ByteSize>,
-    /// How much one request holds.
+    /// A request holds up to 1,000,000 bytes by default, and up to 10,000 events, which is also the most.
     #[serde(default)]
     batch: BatchOptions,
     /// Connections at once, timeouts and pauses.
