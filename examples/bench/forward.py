@@ -1,6 +1,6 @@
 """CPU per event of the fluent source, through the redactor, beside the file source's.
 
-forward.py SEALPIPE EVENTS.ndjson
+forward.py SEALPIPE EVENTS.ndjson REDACTOR_PROFILE
 
 A second sealpipe sends, and only the receiver's CPU counts. The last loads replay that sender's
 messages with no chunk and a write for each, as a logger in an application does.
@@ -18,11 +18,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-SEALPIPE, EVENTS = sys.argv[1], Path(sys.argv[2]).resolve()
+SEALPIPE, EVENTS, PROFILE = sys.argv[1], Path(sys.argv[2]).resolve(), sys.argv[3]
 FILE_SOURCE = f'sources.app = {{ type = "file", include = ["{EVENTS}"] }}\n'
 FLUENT_SOURCE = 'sources.app = { type = "fluent", address = "127.0.0.1:0" }\n'
-REDACTED = """transforms.redact = { type = "redactor", inputs = ["app"] }
-sinks.out = { type = "file", inputs = ["redact"], path = "out.ndjson" }
+REDACTED = f"""transforms.redact = {{ type = "redactor", inputs = ["app"], profile = "{PROFILE}" }}
+sinks.out = {{ type = "file", inputs = ["redact"], path = "out.ndjson" }}
 """
 SINK = '[sinks.out]\ntype = "fluent"\ninputs = ["app"]\nallow_unredacted = true\n'
 # The options that end each message of the sink.

@@ -162,11 +162,13 @@ fn string(text: &[u8], json: &mut Vec<u8>) -> Result<(), Error> {
 /// Looks at blocks of a fixed size, the last one overlapping, since those compile to vector code.
 #[inline]
 fn needs_escape(text: &[u8]) -> bool {
+    #[inline(always)]
     fn any(block: &[u8]) -> bool {
         block
             .iter()
             .fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
     }
+    #[inline(always)]
     fn in_blocks<const N: usize>(text: &[u8]) -> Option<bool> {
         Some(any(text.last_chunk::<N>()?) || text.as_chunks::<N>().0.iter().any(|block| any(block)))
     }

@@ -76,7 +76,7 @@ struct Security {
     /// For a server that asks for a user too.
     #[serde(default)]
     username: String,
-    /// That user's password.
+    /// The password of `username`.
     #[serde(default)]
     password: String,
 }
