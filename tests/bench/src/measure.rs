@@ -65,10 +65,11 @@ pub fn count_lines_with(path: &Path, text: &str) -> anyhow::Result<usize> {
 }
 
 /// The best of several rounds of `ed25519-dalek`'s plain `verify`, on messages of this size.
+/// A round is shorter than a time slice, so that a busy machine does not lengthen the best one.
 pub fn native_verification(bytes: usize) -> Duration {
     let key = ed25519_dalek::SigningKey::from_bytes(&[7; 32]);
     let signed: Vec<_> =
-        (0..=255).map(|byte| (vec![byte; bytes], key.sign(&vec![byte; bytes]))).collect();
+        (0..8).map(|byte| (vec![byte; bytes], key.sign(&vec![byte; bytes]))).collect();
     let (public_key, count) = (key.verifying_key(), signed.len() as u32);
     let round = |_| {
         let start = Instant::now();
@@ -77,5 +78,5 @@ pub fn native_verification(bytes: usize) -> Duration {
         }));
         start.elapsed() / count
     };
-    (0..40).map(round).min().expect("there are rounds")
+    (0..1280).map(round).min().expect("there are rounds")
 }
