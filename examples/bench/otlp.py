@@ -127,6 +127,6 @@ def main(count: int, profile: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=100_000)
-    parser.add_argument("--profile", default="default", help="the redactor's")
+    parser.add_argument("--profile", choices=["default", "recursive-v2"], default="default")
     arguments = parser.parse_args()
     main(arguments.count, arguments.profile)
