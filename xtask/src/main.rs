@@ -34,13 +34,11 @@ enum Task {
         out: Option<PathBuf>,
     },
     /// Time a release build of the whole pipeline
+    #[command(disable_help_flag = true)]
     Bench {
-        /// Start a Redis for the detectors' state, and count its CPU time too
-        #[arg(long)]
-        redis: bool,
-        /// Only these benchmarks, and their options
+        /// `cargo xtask bench --help` lists them
         #[arg(allow_hyphen_values = true)]
-        names: Vec<OsString>,
+        arguments: Vec<OsString>,
     },
     /// Run a folder of conformance vectors through the real modules
     Conformance {
@@ -66,14 +64,13 @@ fn main() -> anyhow::Result<ExitCode> {
             }
             is_built
         }
-        Task::Bench { redis, names } => {
-            let sealpipe =
-                [OsString::from("--sealpipe"), target_dir().join("release/sealpipe").into()];
-            cargo(&["build", "--release", "--package=sealpipe"], [])?
-                && cargo(
-                    &["run", "--release", "--package=sealpipe-bench", "--"],
-                    sealpipe.into_iter().chain(redis.then(|| "--redis".into())).chain(names),
-                )?
+        // One build, so that the two share their dependencies.
+        Task::Bench { arguments } => {
+            let built = target_dir().join("release");
+            let mut bench = Command::new(built.join("sealpipe-bench"));
+            bench.arg("--sealpipe").arg(built.join("sealpipe")).args(arguments);
+            cargo(&["build", "--release", "--package=sealpipe", "--package=sealpipe-bench"], [])?
+                && bench.status()?.success()
         }
         // A crate of its own, so that rebuilding modules needs no wasmtime.
         Task::Conformance { redis, dir, names } => {

@@ -7,7 +7,8 @@ use anyhow::ensure;
 use sealpipe_deployment::Deployment;
 use sealpipe_producer::{Assembly, Conversation, NewTurn, Role};
 
-use crate::measure::{Cost, Subject, count_lines_with, native_verification, run_once};
+use crate::measure::{Subject, native_verification, run_once};
+use crate::process::{Cost, count_lines_with};
 
 const PAYLOAD_BYTES: usize = 480;
 const CONFIG: &str = r#"

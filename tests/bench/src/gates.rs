@@ -11,7 +11,8 @@ use sealpipe_deployment::gates::{self, CONFIG};
 use sealpipe_producer::{Decision, Verdict, sha256};
 use serde_json::json;
 
-use crate::measure::{Subject, count_lines_with, native_verification, run_once};
+use crate::measure::{Subject, native_verification, run_once};
+use crate::process::count_lines_with;
 
 const EVENTS: usize = 300_000;
 const WINDOW_SECS: i64 = 600;
@@ -46,7 +47,7 @@ pub fn run(sealpipe: &Subject) -> anyhow::Result<()> {
 
 /// Each session has a user of its own. A tenth of the prompts are denied, and a tenth flagged.
 fn write(keys: &Deployment, path: &Path, window: usize, sessions: usize) -> anyhow::Result<()> {
-    let (mut out, mut rng) = (BufWriter::new(File::create(path)?), fastrand::Rng::with_seed(1));
+    let (mut out, mut rng) = (BufWriter::new(File::create(path)?), fastrand::Rng::new());
     let step = SignedDuration::from_secs(WINDOW_SECS) / window as i32;
     let start = Timestamp::from_second(1_750_000_000)?;
     for number in 0..EVENTS {

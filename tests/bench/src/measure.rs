@@ -1,28 +1,20 @@
-//! What a whole process costs.
+//! What a detector costs, and the native verification that it is compared with.
 
 use std::fs::File;
 use std::hint::black_box;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
 use ed25519_dalek::{Signer, Verifier};
 use sealpipe_deployment::redis::Redis;
-use wait4::Wait4;
+
+use crate::process::{self, Cost};
 
 pub struct Subject {
     /// Of the binary.
     pub path: PathBuf,
     pub on_redis: bool,
-}
-
-pub struct Cost {
-    /// User and system time of all threads.
-    pub cpu: Duration,
-    pub wall: Duration,
-    pub peak_mib: u64,
 }
 
 /// Runs `pipeline.toml` of a folder to the end of its input, after a `validate` that warms the module cache.
@@ -32,36 +24,14 @@ pub fn run_once(sealpipe: &Subject, dir: &Path) -> anyhow::Result<Cost> {
         let mut config = File::options().append(true).open(dir.join("pipeline.toml"))?;
         config.write_all(redis.table("sealpipe").as_bytes())?;
     }
-    let command = |arguments: &[&str]| {
-        let mut command = Command::new(&sealpipe.path);
-        command.args(arguments).arg(dir.join("pipeline.toml")).stdout(Stdio::null());
-        command
-    };
-    ensure!(command(&["validate"]).status()?.success(), "the config is refused");
-    let mut cost = cost_of(command(&["run", "--once"]))?;
+    let run = |arguments| process::run(&mut process::command(&sealpipe.path, dir, arguments));
+    run("validate pipeline.toml")?;
+    let mut cost = run("run --once pipeline.toml")?;
     if let Some(cpu) = redis.map(|redis| redis.cpu()) {
         cost.cpu += cpu;
         print!("[{:.0}% of the CPU in Redis] ", 100.0 * cpu.div_duration_f64(cost.cpu));
     }
     Ok(cost)
-}
-
-/// The command must succeed.
-pub fn cost_of(mut command: Command) -> anyhow::Result<Cost> {
-    let start = Instant::now();
-    let ended = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.wait4()?;
-    ensure!(ended.status.success(), "sealpipe failed");
-    Ok(Cost {
-        cpu: ended.rusage.utime + ended.rusage.stime,
-        wall: start.elapsed(),
-        peak_mib: ended.rusage.maxrss >> 20,
-    })
-}
-
-pub fn count_lines_with(path: &Path, text: &str) -> anyhow::Result<usize> {
-    BufReader::new(File::open(path)?)
-        .lines()
-        .try_fold(0, |count, line| Ok(count + usize::from(line?.contains(text))))
 }
 
 /// The best of several rounds of `ed25519-dalek`'s plain `verify`, on messages of this size.

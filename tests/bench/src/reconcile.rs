@@ -3,11 +3,8 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use anyhow::ensure;
-
-use crate::measure::cost_of;
+use crate::process;
 
 const IDS: u32 = 10_000_000;
 
@@ -21,21 +18,12 @@ pub fn run(sealpipe: &Path) -> anyhow::Result<()> {
         writeln!(events, r#"{{"event_id":"{id:032x}"}}"#)?;
     }
     ids.flush().and(events.flush())?;
-    let command = |arguments: &str| {
-        let mut command = Command::new(sealpipe);
-        command
-            .args(arguments.split(' '))
-            .current_dir(&dir)
-            .env("COSIGN_PASSWORD", "")
-            .stderr(Stdio::null());
-        command
-    };
-    for arguments in ["keygen", "population ids.txt --key cosign.key"] {
-        ensure!(command(arguments).status()?.success(), "`{arguments}` failed");
-    }
-    let cost = cost_of(command(
+    let run = |arguments| process::run(&mut process::command(sealpipe, dir.path(), arguments));
+    run("keygen")?;
+    run("population ids.txt --key cosign.key")?;
+    let cost = run(
         "reconcile ids.txt.population.json --key cosign.pub --events events.ndjson --output result.json --signing-key cosign.key",
-    ))?;
+    )?;
     println!(
         "ten million ids reconcile in {:.1?} of CPU, with a peak of {} MiB",
         cost.cpu, cost.peak_mib

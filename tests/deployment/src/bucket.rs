@@ -74,17 +74,16 @@ impl Contents {
 
 impl Bucket {
     pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
-        let url = format!("http://{}", listener.local_addr().expect("it is bound"));
-        let bucket = Self { url, contents: Arc::default() };
-        let contents = bucket.contents.clone();
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let contents = contents.clone();
-                thread::spawn(move || while serve(&stream, &contents).is_ok() {});
-            }
+        let contents = Arc::<Mutex<Contents>>::default();
+        let shared = contents.clone();
+        let url = listen(move |method, target, sent| {
+            let mut contents = shared.lock().expect("no answer panicked");
+            let (answer, delay) = (contents.answer(method, target, sent), contents.delay);
+            drop(contents);
+            thread::sleep(delay);
+            answer
         });
-        bucket
+        Self { url, contents }
     }
 
     pub fn contents(&self) -> MutexGuard<'_, Contents> {
@@ -98,7 +97,26 @@ impl Bucket {
     }
 }
 
-fn serve(mut stream: &TcpStream, contents: &Mutex<Contents>) -> io::Result<()> {
+/// Serves HTTP/1.1 on loopback until the process ends, and returns the URL.
+/// `answer` gets each request's method, target, headers and body.
+pub fn listen(
+    answer: impl Fn(&str, &str, Version) -> (u16, Version) + Clone + Send + 'static,
+) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
+    let url = format!("http://{}", listener.local_addr().expect("it is bound"));
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let answer = answer.clone();
+            thread::spawn(move || while serve(&stream, &answer).is_ok() {});
+        }
+    });
+    url
+}
+
+fn serve(
+    mut stream: &TcpStream,
+    answer: impl Fn(&str, &str, Version) -> (u16, Version),
+) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     let lines = reader.by_ref().lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
@@ -111,11 +129,7 @@ fn serve(mut stream: &TcpStream, contents: &Mutex<Contents>) -> io::Result<()> {
     let length = sent.headers.get("content-length").and_then(|length| length.parse().ok());
     reader.take(length.unwrap_or(0)).read_to_end(&mut sent.body)?;
 
-    let mut contents = contents.lock().expect("no answer panicked");
-    let ((status, Version { headers, body }), delay) =
-        (contents.answer(method, target, sent), contents.delay);
-    drop(contents);
-    thread::sleep(delay);
+    let (status, Version { headers, body }) = answer(method, target, sent);
     let headers: String =
         headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     let head = format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
