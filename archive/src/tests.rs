@@ -351,3 +351,35 @@ fn broken_links_of_evidence_and_custody_are_named() {
     Custody::new(vec![store(dir.path())]).finish(true, &mut report).unwrap();
     assert_eq!(report.faults[0].kind, OrphanedEvidence);
 }
+
+/// The first byte picks the part of a two-segment archive that the rest replaces.
+#[test]
+fn fuzz_archive_reader() {
+    let written = Written::empty(None).with(2);
+    let parts =
+        Vec::from_iter([1, 2].iter().flat_map(|&sequence| Part::ALL.map(|part| (part, sequence))));
+    let stored = Vec::from_iter(
+        parts.iter().map(|&(part, sequence)| fs::read(written.path(part, sequence)).unwrap()),
+    );
+    let seeds =
+        Vec::from_iter(stored.iter().zip(0..).map(|(bytes, pick)| [&[pick], &bytes[..]].concat()));
+    let archive = written.archive();
+    sealpipe_fuzz::run(seeds, move |input| {
+        let Some((pick, bytes)) = input.split_first() else { return };
+        let pick = usize::from(*pick) % parts.len();
+        let (part, sequence) = parts[pick];
+        written.write(part, sequence, bytes);
+        let only_stored_events = |item: Item<'_>| {
+            assert!(
+                !matches!(item, Item::Event(line) if !matches!(line, br#"{"event_id":"a"}"# | br#"{"event_id":"b"}"#))
+            );
+            Ok(())
+        };
+        let report = archive.read(only_stored_events).unwrap();
+        // A bundle can be spelled in many ways.
+        assert!(!report.is_intact() || bytes == stored[pick] || part == Part::Signature);
+        assert!(!report.is_intact() || report.events == 4);
+        let _ = trailer::open(bytes, &archive.signers);
+        written.write(part, sequence, &stored[pick]);
+    });
+}

@@ -3,6 +3,8 @@
 //! [`record`] is the format, [`log`] writes and deletes the files, [`reader`] reads them back,
 //! [`Spool`] joins these to acknowledgements, and [`relay`] runs it beside the sink.
 
+#[cfg(test)]
+mod fuzz;
 mod log;
 mod reader;
 mod record;

@@ -4,6 +4,8 @@
 //! and allocates nothing for a length that is only announced. No error quotes its input.
 
 mod error;
+#[cfg(test)]
+mod fuzz;
 pub mod handshake;
 mod message;
 mod msgpack;

@@ -377,3 +377,29 @@ fn answers_are_read_as_they_were_written() {
     assert_eq!(delay(answer::throttling_status(14, "busy", 9)), Some(9));
     assert_eq!(delay(answer::status(8, "too large", Protobuf)), None);
 }
+
+/// The first byte picks the signal and the encoding. Events come back from the request that they make.
+#[test]
+fn fuzz_otlp() {
+    const FORMATS: [(Signal, Encoding); 4] =
+        [(Logs, Protobuf), (Traces, Protobuf), (Logs, Json), (Traces, Json)];
+    let attributes = [pair("a", wrap(nested(2))), pair("b", wrap(Any::BytesValue(vec![1])))];
+    let mut seeds = Vec::new();
+    for (signal, request) in requests("x", &attributes, wrap(Any::DoubleValue(2.0))) {
+        let events = decode((signal, Protobuf), request).unwrap().events;
+        for (format, pick) in FORMATS.into_iter().zip(0..).filter(|((it, _), _)| *it == signal) {
+            seeds
+                .push([vec![pick], encode(format, events.documents().roots(), &ENVELOPE)].concat());
+        }
+    }
+    sealpipe_fuzz::run(seeds, |input| {
+        let Some((&pick, body)) = input.split_first() else { return };
+        let (signal, encoding) = FORMATS[usize::from(pick) % FORMATS.len()];
+        let Ok(Decoded { events, .. }) = decode((signal, encoding), body) else { return };
+        for format in [(signal, Protobuf), (signal, Json)] {
+            let again =
+                decode(format, encode(format, events.documents().roots(), &ENVELOPE)).unwrap();
+            assert_eq!(again.events.len(), events.len());
+        }
+    });
+}

@@ -9,6 +9,8 @@
 mod config;
 mod digest;
 mod files;
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod manifest;
 mod oci;

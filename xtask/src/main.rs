@@ -1,6 +1,7 @@
 //! Project tasks, run as `cargo xtask`.
 
 mod dist;
+mod fuzz;
 mod modules;
 
 use std::ffi::OsString;
@@ -40,6 +41,14 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Run the fuzz targets under libFuzzer, one after another
+    Fuzz {
+        /// How long each runs
+        #[arg(long, default_value_t = 300)]
+        seconds: u32,
+        /// Only these targets, without `fuzz_`
+        names: Vec<String>,
+    },
     /// Run a folder of conformance vectors through the real modules
     Conformance {
         /// Start a Redis (`REDIS_SERVER`, or redis-server on PATH), and keep the detectors' state in it
@@ -55,6 +64,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let passed = match Task::parse() {
         Task::Modules { check, names } => modules::rebuild(&names, check)?,
         Task::Reference { names } => rewrite_reference(names)?,
+        Task::Fuzz { seconds, names } => fuzz::run(&names, seconds)?,
         Task::Dist { binary, out } => {
             let is_built = binary.is_some()
                 || cargo(&["build", "--release", "--locked", "--package=sealpipe"], [])?;

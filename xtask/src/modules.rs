@@ -122,7 +122,7 @@ fn collect_crate(crate_dir: &Path, files: &mut BTreeSet<PathBuf>) -> anyhow::Res
 
 fn collect_files(dir: &Path, files: &mut BTreeSet<PathBuf>) -> anyhow::Result<()> {
     for path in sorted_entries(dir)? {
-        if path.file_stem().is_some_and(|stem| stem == "tests") {
+        if path.file_stem().is_some_and(|stem| stem == "tests" || stem == "fuzz") {
             continue;
         } else if path.is_dir() {
             collect_files(&path, files)?;

@@ -284,3 +284,26 @@ fn the_parts_of_a_containers_line_are_joined_wherever_reads_end() {
         }
     }
 }
+
+/// The first byte is the size of each read.
+#[test]
+fn fuzz_framing() {
+    let seeds = [
+        "\x03\u{feff}{\"a\":1}\r\n\n{\"s\":[]}\nx\n{}",
+        "\x05[\n {\"a\":\"}\\\"\"},\n 7, {\n\"b\":{}}\n]",
+    ];
+    sealpipe_fuzz::run(seeds, |input| {
+        let Some((&step, text)) = input.split_first() else { return };
+        for method in [Method::NewlineDelimited, Method::Json] {
+            let options =
+                || DecodeOptions { framing: Framing { method: Some(method) }, ..stamped() };
+            // Zeros at a file's start are a hole, which one read can show and another cannot.
+            if !text.starts_with(&[0]) {
+                assert_eq!(
+                    decode(options(), text, usize::from(step).max(1)),
+                    decode(options(), text, usize::MAX)
+                );
+            }
+        }
+    });
+}

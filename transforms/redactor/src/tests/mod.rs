@@ -1,5 +1,6 @@
 mod content;
 mod custom;
+mod fuzz;
 mod properties;
 mod reasoning;
 mod recursive_v2;
