@@ -4,6 +4,8 @@
     reason = "X25519 keys are the ones that every release of the age tools reads"
 )]
 
+mod x25519;
+
 use std::sync::Arc;
 
 use age::secrecy::ExposeSecret;
@@ -22,10 +24,11 @@ impl Recipient {
     }
 
     pub(crate) fn of_identity(secret_key: &str) -> Option<Self> {
-        secret_key
-            .parse()
-            .ok()
-            .map(|identity: age::x25519::Identity| Self(Arc::new(identity.to_public())))
+        Self::classic(&secret_key.parse::<age::x25519::Identity>().ok()?.to_public())
+    }
+
+    fn classic(key: &age::x25519::Recipient) -> Option<Self> {
+        x25519::PublicKey::new(key).map(|key| Self(Arc::new(key)))
     }
 
     /// Fails if there is nobody to encrypt to, or if classic and post-quantum keys are mixed.
@@ -37,10 +40,10 @@ impl Recipient {
 impl<'de> Deserialize<'de> for Recipient {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let classic = text.parse().map(|key: age::x25519::Recipient| Self(Arc::new(key)));
+        let classic = text.parse().ok().and_then(|key| Self::classic(&key));
         classic
-            .or_else(|_| text.parse().map(|key: age::pq::Recipient| Self(Arc::new(key))))
-            .map_err(|_| {
+            .or_else(|| text.parse().ok().map(|key: age::pq::Recipient| Self(Arc::new(key))))
+            .ok_or_else(|| {
                 de::Error::custom(
                     "not an age public key, expected the `age1…` line that age-keygen prints",
                 )
