@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::{env, fs, io};
 
+use sha2::{Digest, Sha256};
+
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=.");
     let mut entries = Vec::new();
@@ -13,8 +15,10 @@ fn main() -> io::Result<()> {
             if !schema.exists() {
                 println!("cargo::error={name} has no schema; run `cargo xtask reference {name}`");
             }
-            entries
-                .push(format!("({name:?}, include_bytes!({path:?}), include_str!({schema:?})),"));
+            let sha256: [u8; 32] = Sha256::digest(fs::read(&path)?).into();
+            entries.push(format!(
+                "BuiltIn {{ name: {name:?}, wasm: include_bytes!({path:?}), sha256: {sha256:?}, schema: include_str!({schema:?}) }},"
+            ));
         }
     }
     entries.sort();

@@ -1,6 +1,7 @@
 //! HMAC keys, and the keys that sealpipe makes for itself on first run.
 
 use std::fs;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -43,6 +44,16 @@ impl HmacKey {
     /// Compares in constant time.
     pub fn verifies(&self, message: &[u8], digest: &[u8; 32]) -> bool {
         self.start().chain_update(message).verify_slice(digest).is_ok()
+    }
+
+    /// As [`Self::verifies`], for a message that need not fit in memory.
+    pub fn verifies_read(&self, message: impl Read, digest: &[u8; 32]) -> io::Result<bool> {
+        let (mut message, mut mac) = (BufReader::with_capacity(64 << 10, message), self.start());
+        while let length @ 1.. = message.fill_buf()?.len() {
+            mac.update(message.buffer());
+            message.consume(length);
+        }
+        Ok(mac.verify_slice(digest).is_ok())
     }
 
     pub(crate) fn start(&self) -> Hmac<Sha256> {

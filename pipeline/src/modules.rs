@@ -86,10 +86,10 @@ impl Loader<'_> {
             self.signed_module(&name)?
         } else {
             let names: Vec<_> = sealpipe_modules::names().chain([FROM_FILE]).collect();
-            let wasm = sealpipe_modules::get(&kind)
+            let built_in = sealpipe_modules::find(&kind)
                 .ok_or_else(|| unknown("type", "transform type", &kind, names.into_iter()))?;
             self.trust
-                .admit_builtin(wasm)
+                .admit_builtin(built_in.wasm, sealpipe_policy::Digest(built_in.sha256))
                 .map_err(|refusal| self.attempt.refuse("type", &refusal))?
         };
         self.attempt.notes().spec.module = Some(ModuleFacts::new(&module, &[]));

@@ -55,8 +55,11 @@ impl Trust {
     }
 
     /// A built-in module needs no signature, but pins, `min_version` and revocations apply.
-    pub fn admit_builtin(&self, wasm: &'static [u8]) -> Result<VerifiedModule, Refusal> {
-        let digest = Digest::of(wasm);
+    pub fn admit_builtin(
+        &self,
+        wasm: &'static [u8],
+        digest: Digest,
+    ) -> Result<VerifiedModule, Refusal> {
         self.admit(unsigned(Cow::Borrowed(wasm), digest), None)
             .map_err(|refusal| refusal.of(digest).about("the built-in module"))
     }

@@ -3,7 +3,8 @@ use sealpipe_policy::{Digest, Trust, VerifiedModule, VersionHistory};
 use crate::support::{Folder, module, outcome};
 
 fn admitted(name: &str, version: &str) -> VerifiedModule {
-    Trust::default().admit_builtin(module(name, version, "").leak()).unwrap()
+    let wasm = module(name, version, "").leak();
+    Trust::default().admit_builtin(wasm, Digest::of(wasm)).unwrap()
 }
 
 #[test]
@@ -32,7 +33,7 @@ fn a_pin_allows_a_rollback_only_while_it_stands() {
     history.record([&admitted("a", "2.0.0")]).unwrap();
     let old = module("a", "1.0.0", "");
     let trust = folder.trust(&format!("modules.rules.a.pins = ['{}']", Digest::of(&old)));
-    let pinned = trust.admit_builtin(old.leak()).unwrap();
+    let pinned = trust.admit_builtin(old.clone().leak(), Digest::of(&old)).unwrap();
     history.check(&pinned).unwrap();
     history.record([&pinned]).unwrap();
     assert_eq!(outcome(&history.check(&admitted("a", "1.0.0"))), "downgrade");

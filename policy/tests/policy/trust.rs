@@ -87,7 +87,11 @@ fn pins_versions_and_revocations_cover_built_in_modules() {
         (format!("{pinned}\nmodules.rules.redactor.min_version = '1.0.1'"), "below_min_version"),
         (format!("{pinned}\nrevoked_digests = ['{digest}']"), "revoked_digest"),
     ] {
-        assert_eq!(outcome(&Folder::new().trust(&table).admit_builtin(wasm)), want, "{table}");
+        assert_eq!(
+            outcome(&Folder::new().trust(&table).admit_builtin(wasm, Digest::of(wasm))),
+            want,
+            "{table}"
+        );
     }
 }
 
