@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sealpipe_core::disk::{RealDisk, gather_from, on_own_thread};
 use sealpipe_core::metrics::Gauge;
-use sealpipe_core::{Batch, Context, KeyStore, Outage, Outcome, Outputs, Sink, queue};
+use sealpipe_core::{Batch, Context, KeyStore, Outage, Outcome, Outputs, Rounds, Sink, queue};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{BUFFER_BYTES, BUFFER_MAX_BYTES, Cipher, Item, Spool, log};
@@ -130,7 +130,7 @@ impl Relay {
         let mut resending = Outage::new(&context.metrics, LONGEST_PAUSE);
         let backlog = context.metrics.gauge(BUFFER_BYTES);
         let (mut group, mut is_open, mut is_full) = (Vec::<Batch>::new(), true, false);
-        let mut has_given_up = false;
+        let (mut has_given_up, mut rounds) = (false, Rounds::default());
         loop {
             backlog.set(spool.backlog() as i64);
             let is_stopping = context.stop.is_cancelled();
@@ -166,7 +166,11 @@ impl Relay {
                 }
                 () = reading.due(), if can_hand_out => {
                     match reading.note(spool.hand_out().with_context(|| format!("cannot read {place}"))) {
-                        Some((Item::Events(events), ack)) => output.send(Batch { events, ack }).await,
+                        Some((Item::Events(events), ack)) => {
+                            let (bytes, ack) = (events.ndjson().len(), ack.with_round(Some(rounds.current())));
+                            output.send(Batch { events, ack }).await;
+                            rounds.sent(bytes);
+                        }
                         Some((Item::Damage(reject), ack)) => {
                             tracing::error!(component = context.name, "{}", reject.message);
                             let report = || Outputs { rejects: vec![reject], ..Outputs::default() };

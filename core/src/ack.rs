@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 
 use crate::progress::Epoch;
-use crate::{Provenance, Reply};
+use crate::{Provenance, Reply, Round};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -21,7 +21,11 @@ pub enum Outcome {
 }
 
 #[must_use = "an unsettled Ack makes the source send its batch again"]
-pub struct Ack(Arc<Tally>, Option<Arc<Provenance>>);
+pub struct Ack {
+    tally: Arc<Tally>,
+    provenance: Option<Arc<Provenance>>,
+    round: Option<Round>,
+}
 
 struct Tally {
     undelivered: AtomicUsize,
@@ -43,7 +47,7 @@ impl Ack {
             reply,
             epoch: OnceLock::new(),
         };
-        let ack = Self(Arc::new(tally), None);
+        let ack = Self { tally: Arc::new(tally), provenance: None, round: None };
         let receipt = ack.receipt();
         (ack, receipt)
     }
@@ -51,43 +55,56 @@ impl Ack {
     /// Another receipt for the same outcome.
     pub fn receipt(&self) -> Receipt {
         let (sender, receipt) = oneshot::channel();
-        self.0.receipts.lock().unwrap_or_else(PoisonError::into_inner).push(sender);
+        self.tally.receipts.lock().unwrap_or_else(PoisonError::into_inner).push(sender);
         Receipt(receipt)
     }
 
     pub fn reply(&self) -> Option<&Reply> {
-        self.0.reply.as_ref()
+        self.tally.reply.as_ref()
     }
 
     /// Another part that has to be delivered too.
     pub fn split(&self) -> Self {
-        self.0.undelivered.fetch_add(1, Ordering::Relaxed);
-        Self(self.0.clone(), self.1.clone())
+        self.tally.undelivered.fetch_add(1, Ordering::Relaxed);
+        Self {
+            tally: self.tally.clone(),
+            provenance: self.provenance.clone(),
+            round: self.round.clone(),
+        }
     }
 
     /// What handled the events that this part stands for. `None` until they have been routed.
     pub fn provenance(&self) -> Option<&Arc<Provenance>> {
-        self.1.as_ref()
+        self.provenance.as_ref()
     }
 
     pub fn with_provenance(self, provenance: Option<Arc<Provenance>>) -> Self {
-        Self(self.0, provenance)
+        Self { provenance, ..self }
+    }
+
+    /// With none, a sink has no reason to wait for more.
+    pub fn round(&self) -> Option<&Round> {
+        self.round.as_ref()
+    }
+
+    pub fn with_round(self, round: Option<Round>) -> Self {
+        Self { round, ..self }
     }
 
     /// Lives until no part is left.
     pub fn waiting(&self) -> crate::metrics::Waiting {
-        Arc::downgrade(&self.0) as _
+        Arc::downgrade(&self.tally) as _
     }
 
     pub fn settle(self, outcome: Outcome) {
         if outcome == Outcome::Delivered {
-            self.0.undelivered.fetch_sub(1, Ordering::Relaxed);
+            self.tally.undelivered.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
     /// Only the first outlet that an `Ack` passes, its source's, is held back by it.
     pub(crate) fn hold_back(&self, epoch: impl FnOnce() -> Arc<Epoch>) {
-        self.0.epoch.get_or_init(epoch);
+        self.tally.epoch.get_or_init(epoch);
     }
 }
 

@@ -93,6 +93,15 @@ pub struct Outputs {
     pub rejects: Vec<Reject>,
 }
 
+impl Outputs {
+    /// The text of its events, and of those that were rejected.
+    pub fn bytes(&self) -> usize {
+        let named = self.named.iter().map(|(_, events)| events.ndjson().len());
+        let rejected = self.rejects.iter().map(|reject| reject.original.size() as usize);
+        self.events.ndjson().len() + named.chain(rejected).sum::<usize>()
+    }
+}
+
 /// What a running source or sink is given.
 #[derive(Clone)]
 pub struct Context {

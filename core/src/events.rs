@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use sealpipe_json::{DocumentBuf, Documents, Error, Indexer, MAX_DOCUMENT_BYTES};
+use sealpipe_json::{DocumentBuf, Documents, Error, Indexer, MAX_DOCUMENT_BYTES, Splice};
 use serde::{Deserialize, Serialize};
 
-use crate::Ack;
+use crate::{Ack, Spares};
+
+static SPARES: Spares<DocumentBuf> = Spares::new();
 
 /// Events on their way to a sink. Whoever holds the `Ack` owes the source an outcome.
 pub struct Batch {
@@ -37,14 +39,23 @@ pub struct Events {
     offsets: Vec<u64>,
 }
 
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.documents.clear();
+        SPARES.keep(self.documents.capacity(), std::mem::take(&mut self.documents));
+    }
+}
+
 impl Events {
     pub fn new(origin: Arc<Origin>) -> Self {
-        Self { origin, ..Self::default() }
+        Self::with_capacity(origin, 0, 0)
     }
 
     /// Room for about this much text and this many keys and values.
     pub fn with_capacity(origin: Arc<Origin>, text: usize, nodes: usize) -> Self {
-        Self { origin, documents: DocumentBuf::with_capacity(text, nodes), offsets: Vec::new() }
+        let mut documents = SPARES.take(text);
+        documents.reserve(text, nodes);
+        Self { origin, documents, offsets: Vec::new() }
     }
 
     pub fn origin(&self) -> &Arc<Origin> {
@@ -91,6 +102,19 @@ impl Events {
         write: impl FnOnce(&mut Vec<u8>),
     ) -> Result<(), Error> {
         self.documents.push_with(indexer, max_bytes, write).inspect(|()| self.offsets.push(offset))
+    }
+
+    /// Adds an event of `from` with these splices applied. See [`DocumentBuf::push_spliced`].
+    pub fn push_spliced(
+        &mut self,
+        indexer: &mut Indexer,
+        max_bytes: usize,
+        (from, index): (&Self, usize),
+        splices: &[Splice<'_>],
+    ) -> Result<(), Error> {
+        let pushed =
+            self.documents.push_spliced(indexer, max_bytes, (from.documents(), index), splices);
+        pushed.inspect(|()| self.offsets.push(from.offset(index)))
     }
 
     /// Adds one of sealpipe's own records, which must serialise as a JSON object.

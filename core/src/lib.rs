@@ -19,6 +19,8 @@ mod recipient;
 mod reject;
 mod reject_record;
 mod reply;
+mod round;
+mod spares;
 
 pub use ack::{Ack, Outcome, Receipt};
 pub use component::{
@@ -37,3 +39,5 @@ pub use recipient::Recipient;
 pub use reject::{Original, Reject, RejectKeys, RejectSealer, Spill, Spilled};
 pub use reject_record::{Kept, Place, RejectRecord};
 pub use reply::{Records, Reply};
+pub use round::{Round, Rounds};
+pub use spares::Spares;

@@ -31,9 +31,21 @@ pub fn bounded(max_bytes: usize, queued_bytes: Gauge) -> (Sender, Receiver) {
     let max_bytes = max_bytes.clamp(1, u32::MAX as usize);
     let (messages, receiver) = mpsc::unbounded_channel();
     (
-        Sender { messages, room: Arc::new(Semaphore::new(max_bytes)), max_bytes, queued_bytes },
+        Sender {
+            messages,
+            room: Arc::new(Semaphore::new(max_bytes)),
+            max_bytes,
+            queued_bytes,
+            ends_rounds: true,
+        },
         Receiver(receiver),
     )
+}
+
+/// Holds one batch, on its way to a real queue.
+pub fn handoff() -> (Sender, Receiver) {
+    let (sender, receiver) = bounded(1, Gauge::default());
+    (Sender { ends_rounds: false, ..sender }, receiver)
 }
 
 #[derive(Clone)]
@@ -42,12 +54,20 @@ pub struct Sender {
     room: Arc<Semaphore>,
     max_bytes: usize,
     queued_bytes: Gauge,
+    /// Its receiver may be waiting for the end of a round that does not fit.
+    ends_rounds: bool,
 }
 
 impl Sender {
     /// If the receiver is gone the batch is dropped, which means retry.
     pub async fn send(&self, batch: Batch) {
         let weight = batch.events.weight().min(self.max_bytes) as u32;
+        if self.ends_rounds
+            && self.room.available_permits() < weight as usize
+            && let Some(round) = batch.ack.round()
+        {
+            round.end();
+        }
         let permit = self
             .room
             .clone()

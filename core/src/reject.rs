@@ -53,6 +53,15 @@ pub enum Original {
     Spilled(Spilled),
 }
 
+impl Original {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) | Self::Barred(bytes) => bytes.len() as u64,
+            Self::Spilled(spilled) => spilled.size,
+        }
+    }
+}
+
 pub struct RejectKeys {
     pub digest: HmacKey,
     /// Not the digest's key, with which anyone who can send a bad line can have any text digested.

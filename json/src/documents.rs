@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::{Error, Indexer, Kind, Node, Problem, Value};
+use crate::{Error, Indexer, Kind, Node, Problem, Splice, Value, splice};
 
 /// A view of a [`DocumentBuf`], or of its three parts after they crossed into a module.
 #[derive(Clone, Copy, Default)]
@@ -34,8 +34,12 @@ impl<'a> Documents<'a> {
 
     #[inline]
     pub fn root(self, index: usize) -> Value<'a> {
-        let nodes = self.start(index).1..self.start(index + 1).1;
-        Value::root(self.line(index), &self.nodes[nodes])
+        Value::root(self.line(index), self.nodes_of(index))
+    }
+
+    #[inline]
+    fn nodes_of(self, index: usize) -> &'a [Node] {
+        &self.nodes[self.start(index).1..self.start(index + 1).1]
     }
 
     /// A document's text, without its LF.
@@ -57,8 +61,21 @@ pub struct DocumentBuf {
 }
 
 impl DocumentBuf {
-    pub fn with_capacity(text: usize, nodes: usize) -> Self {
-        Self { text: Vec::with_capacity(text), nodes: Vec::with_capacity(nodes), ends: Vec::new() }
+    /// Makes room for this much more text, and this many more keys and values.
+    pub fn reserve(&mut self, text: usize, nodes: usize) {
+        self.text.reserve_exact(text);
+        self.nodes.reserve_exact(nodes);
+    }
+
+    /// The bytes that it has allocated for text and index.
+    pub fn capacity(&self) -> usize {
+        self.text.capacity() + self.nodes.capacity() * size_of::<Node>()
+    }
+
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.nodes.clear();
+        self.ends.clear();
     }
 
     #[inline]
@@ -74,12 +91,47 @@ impl DocumentBuf {
         max_bytes: usize,
         write: impl FnOnce(&mut Vec<u8>),
     ) -> Result<(), Error> {
+        self.push(max_bytes, write, |this, start| this.index_from(start, indexer))
+    }
+
+    /// Adds a document of `from` with these splices applied, or nothing if the result is refused.
+    ///
+    /// # Panics
+    /// If the splices are out of order, overlap, or reach outside the document.
+    pub fn push_spliced(
+        &mut self,
+        indexer: &mut Indexer,
+        max_bytes: usize,
+        (from, index): (Documents<'_>, usize),
+        splices: &[Splice<'_>],
+    ) -> Result<(), Error> {
+        let (line, nodes) = (from.line(index), from.nodes_of(index));
+        let write = |text: &mut Vec<u8>| splice::write(line, 0..line.len(), splices, text);
+        self.push(max_bytes, write, |this, start| {
+            let is_patched = splice::patch_index(
+                indexer,
+                (nodes, 0),
+                splices,
+                &this.text[start..],
+                &mut this.nodes,
+            );
+            if is_patched { Ok(()) } else { this.index_from(start, indexer) }
+        })
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        max_bytes: usize,
+        write: impl FnOnce(&mut Vec<u8>),
+        index: impl FnOnce(&mut Self, usize) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (start, first_node) = (self.text.len(), self.nodes.len());
         write(&mut self.text);
         let checked = if self.text.len() - start > max_bytes {
             Err(Problem::TooLarge { limit: max_bytes }.at(0))
         } else {
-            self.index_from(start, indexer)
+            index(self, start)
         };
         if checked.is_ok() {
             self.text.push(b'\n');

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::{Kind, Value, write_string};
+use crate::{Error, Indexer, Kind, Node, Splice, Value, splice, write_string};
 
 #[derive(Default)]
 pub struct Editor {
@@ -63,29 +63,52 @@ impl Editor {
 
     /// Hands over the splices in order, none overlapping, and leaves the editor empty.
     pub fn drain(&mut self, root: Value<'_>, mut splice: impl FnMut(Range<usize>, &[u8])) {
-        self.resolve_members(root);
-        self.splices.sort_by_key(|(span, _)| (span.start, !span.is_empty(), usize::MAX - span.end));
-        let mut done = 0;
-        for (span, text) in &self.splices {
-            if span.start >= done {
-                splice(span.clone(), &self.text[text.clone()]);
-            } else if span.end > done {
-                splice(done..span.end, &[]);
-            }
-            done = done.max(span.end);
-        }
+        self.ordered(root).for_each(|(span, text)| splice(span, text));
         self.clear();
     }
 
     /// Appends the edited document to `out`, and leaves the editor empty.
     pub fn write(&mut self, document: &[u8], root: Value<'_>, out: &mut Vec<u8>) {
-        let mut done = 0;
-        self.drain(root, |span, text| {
-            out.extend_from_slice(&document[done..span.start]);
-            out.extend_from_slice(text);
-            done = span.end;
-        });
-        out.extend_from_slice(&document[done..]);
+        splice::write(document, 0..document.len(), &Vec::from_iter(self.ordered(root)), out);
+        self.clear();
+    }
+
+    /// One value, inside which all the changes lie, as a document of its own in `text` and `nodes`.
+    /// It leaves the editor empty.
+    pub fn edited<'a>(
+        &mut self,
+        value: Value<'_>,
+        indexer: &mut Indexer,
+        (text, nodes): (&'a mut Vec<u8>, &'a mut Vec<Node>),
+    ) -> Result<Value<'a>, Error> {
+        let splices = Vec::from_iter(self.ordered(value));
+        text.clear();
+        nodes.clear();
+        splice::write(value.document(), value.span(), &splices, text);
+        let old = (value.nodes(), value.span().start);
+        let is_patched = splice::patch_index(indexer, old, &splices, text, nodes);
+        self.clear();
+        if !is_patched {
+            indexer.index(text, nodes)?;
+        }
+        Ok(Value::root(text, nodes))
+    }
+
+    fn ordered(&mut self, root: Value<'_>) -> impl Iterator<Item = Splice<'_>> {
+        if !(self.removals.is_empty() && self.insertions.is_empty()) {
+            self.resolve_members(root);
+        }
+        self.splices.sort_by_key(|(span, _)| (span.start, !span.is_empty(), usize::MAX - span.end));
+        let (mut done, all_text) = (0, &self.text);
+        self.splices.iter().filter_map(move |(span, text)| {
+            let from = done;
+            done = done.max(span.end);
+            if span.start >= from {
+                Some((span.clone(), &all_text[text.clone()]))
+            } else {
+                (span.end > from).then_some((from..span.end, &[]))
+            }
+        })
     }
 
     fn resolve_members(&mut self, root: Value<'_>) {

@@ -3,16 +3,16 @@
 //! - Time is linear in the text, plus a sort of the keys of an object that may repeat one.
 //! - Nodes come in document order, a key just before its value, with offsets from the text's start.
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x32};
+use fearless_simd::{Level, Simd, dispatch};
 
-use crate::node::{DISGUISED, ESCAPED, PAYLOAD_SHIFT};
-use crate::text::{LoneSurrogate, hex_unit, unescape};
+use crate::node::{DISGUISED, PAYLOAD_SHIFT};
+use crate::scanner::{Scanner, Stops};
+use crate::text::{LoneSurrogate, unescape};
 use crate::{Error, Kind, Node, Problem, Value, key_hash};
 
 /// Below this size every offset and descendant count fits its field in a [`Node`].
 pub const MAX_DOCUMENT_BYTES: usize = 256 << 20;
 const KEY_SLOTS: usize = 4096;
-const LANES: usize = 32;
 
 /// What the grammar allows but a caller may not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +40,7 @@ impl Document<'_> {
 pub struct Indexer {
     max_depth: usize,
     level: Level,
+    stops: Stops,
     open: Vec<Container>,
     /// By key hash, the serial of the newest object to use it. An object's serial is lower than
     /// that of anything opened since, so a slot below it proves that the key is new to it.
@@ -62,6 +63,7 @@ impl Indexer {
         Self {
             max_depth,
             level: Level::new(),
+            stops: Stops::default(),
             open: Vec::new(),
             key_slots,
             serial: 0,
@@ -80,17 +82,17 @@ impl Indexer {
         if text.len() > MAX_DOCUMENT_BYTES {
             return Err(Problem::TooLarge { limit: MAX_DOCUMENT_BYTES }.at(0));
         }
-        if let Err(error) = simdutf8::compat::from_utf8(text) {
-            return Err(Problem::InvalidUtf8.at(error.valid_up_to()));
-        }
         if self.serial > u32::MAX / 2 {
             self.serial = 0;
             self.key_slots.fill(0);
         }
         self.open.clear();
         let first = nodes.len();
-        dispatch!(self.level, simd => self.walk(Scanner { simd, text, at: 0, facts: Facts::default(), disguised: false }, nodes))
-            .inspect_err(|_| nodes.truncate(first))
+        let mut stops = std::mem::take(&mut self.stops);
+        let indexed =
+            dispatch!(self.level, simd => self.walk(Scanner::new(simd, text, &mut stops)?, nodes));
+        self.stops = stops;
+        indexed.inspect_err(|_| nodes.truncate(first))
     }
 
     #[inline(always)]
@@ -204,142 +206,4 @@ fn repeated_key(object: Value<'_>) -> Option<usize> {
         pair[0].key_hash() == pair[1].key_hash() && pair[0].decoded() == pair[1].decoded()
     };
     keys.windows(2).find(repeats).map(|pair| pair[1].span().start)
-}
-
-struct Scanner<'a, S> {
-    simd: S,
-    text: &'a [u8],
-    at: usize,
-    facts: Facts,
-    disguised: bool,
-}
-
-impl<S: Simd> Scanner<'_, S> {
-    #[inline(always)]
-    fn expected(&self, wanted: &'static str) -> Error {
-        if self.at < self.text.len() { Problem::Expected(wanted) } else { Problem::UnexpectedEnd }
-            .at(self.at)
-    }
-
-    /// The next byte that is not white space.
-    #[inline(always)]
-    fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.text.get(self.at)? {
-                byte @ b'!'.. => return Some(byte),
-                b' ' | b'\t' => {}
-                b'\n' | b'\r' => self.facts.line_breaks = true,
-                control => return Some(control),
-            }
-            self.at += 1;
-        }
-    }
-
-    /// Moves from an opening quote to just past the closing one, and returns the string's flags.
-    #[inline(always)]
-    fn string(&mut self) -> Result<u32, Error> {
-        let mut flags = 0;
-        self.at += 1;
-        loop {
-            self.skip_plain_text();
-            match self.text.get(self.at) {
-                Some(b'"') => {
-                    self.at += 1;
-                    return Ok(flags);
-                }
-                Some(b'\\') => flags = self.escape().map(|()| ESCAPED)?,
-                Some(_) => return Err(Problem::ControlCharacter.at(self.at)),
-                None => return Err(Problem::UnexpectedEnd.at(self.at)),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn skip_plain_text(&mut self) {
-        while let Some(block) = self.text.get(self.at..self.at + LANES) {
-            let stops = self.stops(block);
-            if stops != 0 {
-                self.at += stops.trailing_zeros() as usize;
-                return;
-            }
-            self.at += LANES;
-        }
-        let left = self.text.len() - self.at;
-        self.at += match self.text.last_chunk::<LANES>() {
-            Some(block) => {
-                (self.stops(block) >> (LANES - left) | 1 << left).trailing_zeros() as usize
-            }
-            None => self.text[self.at..]
-                .iter()
-                .take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' '))
-                .count(),
-        };
-    }
-
-    /// One bit for each quote, backslash or control character in the block.
-    #[inline(always)]
-    fn stops(&self, block: &[u8]) -> u64 {
-        let bytes = u8x32::from_slice(self.simd, block);
-        (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\') | bytes.simd_lt(b' ')).to_bitmask()
-    }
-
-    #[inline(always)]
-    fn escape(&mut self) -> Result<(), Error> {
-        let (length, disguised) = match self.text.get(self.at + 1) {
-            Some(b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't') => (2, false),
-            Some(b'/') => (2, true),
-            Some(b'u') if let Some(unit) = hex_unit(&self.text[self.at + 2..]) => {
-                (6, (0x20..0x7f).contains(&unit))
-            }
-            _ => return Err(Problem::BadEscape.at(self.at)),
-        };
-        self.at += length;
-        self.disguised |= disguised;
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn scalar(&mut self) -> Result<Kind, Error> {
-        let (kind, length) = match self.text[self.at..] {
-            [b'-' | b'0'..=b'9', ..] => return self.number().map(|()| Kind::Number),
-            [b'n', b'u', b'l', b'l', ..] => (Kind::Null, 4),
-            [b't', b'r', b'u', b'e', ..] => (Kind::True, 4),
-            [b'f', b'a', b'l', b's', b'e', ..] => (Kind::False, 5),
-            _ => return Err(self.expected("a JSON value")),
-        };
-        self.at += length;
-        Ok(kind)
-    }
-
-    #[inline(always)]
-    fn number(&mut self) -> Result<(), Error> {
-        self.eat(|byte| byte == b'-');
-        if !self.eat(|byte| byte == b'0') {
-            self.digits()?;
-        }
-        if self.eat(|byte| byte == b'.') {
-            self.digits()?;
-        }
-        if self.eat(|byte| matches!(byte, b'e' | b'E')) {
-            self.eat(|byte| matches!(byte, b'+' | b'-'));
-            self.digits()?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn digits(&mut self) -> Result<(), Error> {
-        let start = self.at;
-        while self.eat(|byte| byte.is_ascii_digit()) {}
-        if self.at == start { Err(self.expected("a digit")) } else { Ok(()) }
-    }
-
-    #[inline(always)]
-    fn eat(&mut self, wanted: impl Fn(u8) -> bool) -> bool {
-        let found = self.text.get(self.at).is_some_and(|&byte| wanted(byte));
-        if found {
-            self.at += 1;
-        }
-        found
-    }
 }

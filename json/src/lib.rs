@@ -7,18 +7,25 @@
 mod documents;
 mod editor;
 mod error;
+mod escape;
 mod indexer;
 mod node;
+mod scanner;
+mod splice;
 mod text;
 mod value;
 
 pub use documents::{DocumentBuf, Documents};
 pub use editor::Editor;
 pub use error::{Error, Problem};
+pub use escape::{write_escaped, write_string};
 pub use indexer::{Document, Facts, Indexer, MAX_DOCUMENT_BYTES};
 pub use node::{Kind, Node, key_hash};
-pub use text::{RawOffsets, write_escaped, write_string};
+pub use splice::Splice;
+pub use text::RawOffsets;
 pub use value::Value;
 
+#[cfg(test)]
+mod fuzz;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@ use serde_json::{Value as Tree, json};
 
 use super::*;
 
-fn tree_of(value: Value<'_>) -> Tree {
+pub fn tree_of(value: Value<'_>) -> Tree {
     match value.kind() {
         Kind::Array => value.elements().map(tree_of).collect(),
         Kind::Object => {
@@ -113,6 +113,37 @@ proptest! {
         text.truncate(if cut { at + 1 } else { text.len() });
         let valid = str::from_utf8(&text).is_ok_and(|text| serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok());
         prop_assert_eq!(Indexer::new(128).parse(&text).is_ok(), valid);
+    }
+
+    #[test]
+    fn a_spliced_document_is_judged_and_indexed_as_a_new_one(
+        tree in trees(),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..3usize, 0..3usize, prop::sample::select(
+            &["", "7", "\"x\"", "a", "\\", "\\/", "\"", " ", "\n", "[]", "1,2", "\",\"k\":\"", "\u{e9}"][..],
+        )), 1..4),
+    ) {
+        let (mut indexer, mut old) = (Indexer::new(128), DocumentBuf::default());
+        let text = json!({"k": tree, "l": "m"}).to_string();
+        old.push_with(&mut indexer, usize::MAX, |out| out.extend(text.as_bytes())).unwrap();
+        let mut splices: Vec<Splice<'_>> = Vec::from_iter(edits.iter().map(|(node, head, tail, text)| {
+            let span = old.view().root(0).at(node.index(old.view().nodes.len())).span();
+            let start = (span.start + head).min(span.end);
+            (start..span.end.saturating_sub(*tail).max(start), text.as_bytes())
+        }));
+        splices.sort_by_key(|(span, _)| (span.start, span.end));
+        splices.dedup_by(|next, last| next.0.start < last.0.end);
+        let (mut patched, mut fresh) = (old.clone(), old.clone());
+        let got = patched.push_spliced(&mut indexer, usize::MAX, (old.view(), 0), &splices);
+        let want = fresh.push_with(&mut indexer, usize::MAX, |out| splice::write(text.as_bytes(), 0..text.len(), &splices, out));
+        prop_assert_eq!(got, want);
+        prop_assert_eq!((patched.view().text, patched.view().nodes), (fresh.view().text, fresh.view().nodes));
+    }
+
+    #[test]
+    fn text_is_escaped_as_serde_escapes_it(text in "([a-c !#\\]é😀\"\\\\]{0,50}[\n\t\u{1}\u{1f}]?){0,4}") {
+        let mut out = Vec::new();
+        write_string(&mut out, &text);
+        prop_assert_eq!(String::from_utf8(out).unwrap(), json!(text).to_string());
     }
 
     #[test]

@@ -82,6 +82,21 @@ impl<'a> Value<'a> {
         &self.text[self.span()]
     }
 
+    /// The document from its first byte on, for code that reads whole words and masks the excess.
+    #[inline]
+    pub fn onward(self) -> &'a [u8] {
+        &self.text[self.span().start..]
+    }
+
+    /// Its own node and those of all that it holds.
+    pub(crate) fn nodes(self) -> &'a [Node] {
+        &self.nodes[self.position..self.end_position()]
+    }
+
+    pub(crate) fn document(self) -> &'a [u8] {
+        self.text
+    }
+
     /// A string's or key's raw text between the quotes. Empty for other kinds.
     #[inline]
     pub fn unquoted(self) -> &'a [u8] {
@@ -122,14 +137,19 @@ impl<'a> Value<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(self, lone: LoneSurrogate) -> Cow<'a, [u8]> {
-        if !self.is_escaped() {
-            return Cow::Borrowed(self.unquoted());
+        #[inline(never)]
+        fn unescaped(raw: &[u8], lone: LoneSurrogate) -> Vec<u8> {
+            let mut text = Vec::new();
+            unescape(raw, lone, &mut text);
+            text
         }
-        let mut text = Vec::new();
-        unescape(self.unquoted(), lone, &mut text);
-        Cow::Owned(text)
+        if self.is_escaped() {
+            unescaped(self.unquoted(), lone).into()
+        } else {
+            self.unquoted().into()
+        }
     }
 
     /// Maps offsets in a string's or key's decoded text back to the document.
@@ -199,5 +219,15 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn walk(self) -> impl Iterator<Item = Self> + Clone {
         (self.position..self.end_position()).map(move |position| self.at(position))
+    }
+
+    /// Whether a key inside it has a hash that passes `test`. It may say yes wrongly, and is far
+    /// cheaper than a walk.
+    #[inline]
+    pub fn may_hold_key(self, test: impl Fn(u32) -> bool) -> bool {
+        let passes = |found, node: &Node| found | test(node[2] >> PAYLOAD_SHIFT);
+        let (groups, rest) = self.nodes().as_chunks::<8>();
+        groups.iter().any(|group| group.iter().fold(false, passes))
+            || rest.iter().fold(false, passes)
     }
 }

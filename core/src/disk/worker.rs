@@ -6,12 +6,13 @@ use anyhow::Context;
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep};
+use tokio::time::timeout;
 
-use crate::{Batch, Outlet, queue};
+use crate::round::ROUND_BYTES;
+use crate::{Batch, queue};
 
-/// Half of what a source keeps in flight, so that the next group fills while this one is synced.
-const GROUP_BYTES: usize = 3 << 20;
+/// Modules may have made a round's events longer.
+const GROUP_BYTES: usize = ROUND_BYTES + ROUND_BYTES / 2;
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 /// Runs `work` where it may block, with no hand-off for each system call.
@@ -41,23 +42,15 @@ pub async fn gather(input: &mut queue::Receiver) -> Option<Vec<Batch>> {
     Some(gather_from(input.recv().await?, input).await)
 }
 
-/// A trickle is passed on at once. Only bulk input waits for more, and for 10 ms at most.
+/// Waits for the end of the first batch's round, and for 10 ms at most.
 pub async fn gather_from(first: Batch, input: &mut queue::Receiver) -> Vec<Batch> {
-    let mut group = vec![first];
-    let (mut bytes, deadline) = (group[0].events.ndjson().len(), Instant::now() + LONGEST_WAIT);
-    while bytes < GROUP_BYTES {
-        let next = match input.try_recv() {
-            None if bytes >= Outlet::BATCH_BYTES / 2 => {
-                let left = deadline.saturating_duration_since(Instant::now());
-                tokio::select! {
-                    biased;
-                    batch = input.recv() => batch,
-                    () = sleep(left) => None,
-                }
-            }
-            waiting => waiting,
-        };
-        let Some(batch) = next else { break };
+    if let Some(round) = first.ack.round() {
+        let _ = timeout(LONGEST_WAIT, round.ended()).await; // Its sender may be waiting for input.
+    }
+    let (mut bytes, mut group) = (first.events.ndjson().len(), vec![first]);
+    while bytes < GROUP_BYTES
+        && let Some(batch) = input.try_recv()
+    {
         bytes += batch.events.ndjson().len();
         group.push(batch);
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use futures_util::{FutureExt, StreamExt, stream};
 use sealpipe_core::metrics::Lag;
-use sealpipe_core::{Ack, Job, Outage, Outputs};
+use sealpipe_core::{Ack, Job, Outage, Outputs, Rounds};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -44,13 +44,13 @@ impl Pump {
             .inspect(|job| self.lag.follow(job.ack.waiting()))
             .map(|Job { work, ack }| self.pass(&component, &ack, work).map(|pass| (pass, ack)))
             .buffered(2 * self.workers.count);
-        let mut passes = pin!(passes);
+        let (mut passes, mut rounds) = (pin!(passes), Rounds::default());
         while let Some((pass, ack)) = passes.next().await {
             let Some((routed, _under_way)) = self.outlast_stalls(&component, &ack, pass).await?
             else {
                 break;
             };
-            routed.deliver(ack).await;
+            routed.deliver(ack, &mut rounds).await;
         }
         Ok(())
     }

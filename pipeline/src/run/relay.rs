@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use sealpipe_core::metrics::{self, Gauge, Metrics};
+use sealpipe_core::metrics::{self, Metrics};
 use sealpipe_core::{Ack, Batch, Outage, Outcome, Receipt, Revision, queue};
 use tokio_util::sync::CancellationToken;
 
@@ -61,9 +61,8 @@ impl Future for Loan {
 }
 
 impl Relay {
-    /// The queue holds one batch. The rest wait in the sink's own.
     pub fn new(audit: Audit, metrics: Metrics, stop: CancellationToken) -> (queue::Sender, Self) {
-        let (queue, input) = queue::bounded(1, Gauge::default());
+        let (queue, input) = queue::handoff();
         let relay = Self {
             input: Some(input),
             backlog: VecDeque::new(),
@@ -177,6 +176,7 @@ impl Relay {
             self.record(Event::Boundary(boundary), batch.ack.split());
         }
         let (ack, receipt) = Ack::with_reply(batch.ack.reply().cloned());
+        let ack = ack.with_round(batch.ack.round().cloned());
         self.loans += 1;
         self.lent.push(Loan { batch: Some((self.loans, batch)), receipt });
         let sink = self.sink.clone().expect("a sink is connected while there is input");

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use sealpipe_core::metrics::{self, Counter, Metrics};
 use sealpipe_core::{
-    Ack, Batch, Events, Outcome, Outputs, Provenance, Records, RejectSealer, Revision, Stalled,
-    Transform, queue,
+    Ack, Batch, Events, Outcome, Outputs, Provenance, Records, RejectSealer, Revision, Rounds,
+    Stalled, Transform, queue,
 };
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -56,11 +56,13 @@ pub struct Routed {
     records: Vec<Records>,
     /// A source had events for an output that nothing reads.
     is_unread: bool,
+    input_bytes: usize,
 }
 
 impl Routed {
     /// Gives each delivery a part of the `Ack`, and waits for room in its queue.
-    pub async fn deliver(self, ack: Ack) {
+    pub async fn deliver(self, ack: Ack, rounds: &mut Rounds) {
+        let ack = ack.with_round(Some(rounds.current()));
         self.counts.iter().for_each(|(counter, amount)| counter.add(*amount));
         self.tapped.into_iter().for_each(|(taps, output, events)| taps.offer(&output, &events));
         match ack.reply() {
@@ -72,6 +74,7 @@ impl Routed {
         for (queue, events, provenance) in self.deliveries {
             queue.send(Batch { events, ack: ack.split().with_provenance(Some(provenance)) }).await;
         }
+        rounds.sent(self.input_bytes);
         ack.settle(Outcome::Delivered);
     }
 }
@@ -140,7 +143,7 @@ impl Router {
             .iter()
             .find(|node| node.name == from)
             .expect("a running component is in the graph");
-        let mut routed = Routed::default();
+        let mut routed = Routed { input_bytes: outputs.bytes(), ..Routed::default() };
         if matches!(node.kind, Kind::Source | Kind::Audit) {
             let named: usize = outputs.named.iter().map(|(_, events)| events.len()).sum();
             let received = outputs.events.len() + named + outputs.rejects.len();

@@ -1,7 +1,6 @@
 //! One thread a core for decoding and modules, apart from the threads that wait on I/O.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, mpsc};
 use std::{io, thread};
 
 use tokio::sync::oneshot;
@@ -10,7 +9,7 @@ type Task = Box<dyn FnOnce() + Send>;
 
 /// The threads end when this is dropped.
 pub struct Workers {
-    tasks: mpsc::Sender<Task>,
+    tasks: flume::Sender<Task>,
     pub count: usize,
 }
 
@@ -21,13 +20,11 @@ pub fn count() -> usize {
 impl Workers {
     pub fn start() -> io::Result<Self> {
         let count = count();
-        let (tasks, waiting) = mpsc::channel::<Task>();
-        let waiting = Arc::new(Mutex::new(waiting));
+        let (tasks, waiting) = flume::unbounded::<Task>();
         for _ in 0..count {
             let waiting = waiting.clone();
-            let next = move || waiting.lock().ok()?.recv().ok();
             thread::Builder::new().name("worker".into()).spawn(move || {
-                while let Some(task) = next() {
+                for task in waiting {
                     let _ = catch_unwind(AssertUnwindSafe(task)); // The caller sees its result go missing.
                 }
             })?;

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sealpipe_core::{RejectSealer, Spill};
+use sealpipe_core::{RejectSealer, Spares, Spill};
 use serde::{Deserialize, Serialize};
 
 use super::framing::{Boundaries, Method};
@@ -38,6 +38,24 @@ impl Window {
 
 fn last_window(bytes: &[u8]) -> &[u8] {
     &bytes[bytes.len().saturating_sub(Window::BYTES)..]
+}
+
+static SPARES: Spares<Vec<u8>> = Spares::new();
+
+/// A read buffer that becomes a spare when its last frame has been delivered.
+struct Reusable(Vec<u8>);
+
+impl AsRef<[u8]> for Reusable {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Reusable {
+    fn drop(&mut self) {
+        self.0.clear();
+        SPARES.keep(self.0.capacity(), std::mem::take(&mut self.0));
+    }
 }
 
 pub struct Frame {
@@ -92,6 +110,13 @@ impl Framer {
 
     /// A buffer with room for `bytes` more, for the caller to read into.
     pub fn room(&mut self, bytes: usize) -> &mut Vec<u8> {
+        if self.pending.capacity() - self.pending.len() < bytes && self.pending.len() < bytes {
+            let mut larger = SPARES.take(bytes);
+            // Enough for the next unfinished line too, so that a spare seldom has to grow.
+            larger.reserve_exact(bytes + self.pending.len().max(bytes / 8));
+            larger.extend_from_slice(&self.pending);
+            self.pending = larger;
+        }
         self.pending.reserve(bytes);
         &mut self.pending
     }
@@ -124,15 +149,7 @@ impl Framer {
             let end = self.boundaries.next(&self.pending);
             frames.extend(self.spill(end)?);
         }
-        let (mut ends, mut events) = (Vec::new(), 0);
-        while let Some(length) = self.boundaries.next(&self.pending[self.searched..]) {
-            self.searched += length;
-            if events % MAX_EVENTS != 0 {
-                ends.pop();
-            }
-            ends.push(self.searched);
-            events += 1;
-        }
+        let ends = self.boundaries.frame_ends(&self.pending, self.searched, MAX_EVENTS);
         self.cut(method, &ends, &mut frames);
         // A BOM and a CR are not part of the event.
         if self.pending.len() > self.decoder.max_line_bytes + BOM.len() + 1 {
@@ -198,11 +215,14 @@ impl Framer {
     fn cut(&mut self, method: Method, ends: &[usize], frames: &mut Vec<Frame>) {
         let Some(&last) = ends.last() else { return };
         let rest = self.pending[last..].to_vec();
-        let mut buffer = std::mem::replace(&mut self.pending, rest);
-        if last < buffer.capacity() / 2 {
-            buffer = buffer[..last].to_vec();
-        }
-        let (buffer, mut start) = (Bytes::from(buffer), 0);
+        let buffer = Reusable(std::mem::replace(&mut self.pending, rest));
+        let is_mostly_empty = last < buffer.0.capacity() / 2;
+        let buffer = if is_mostly_empty {
+            Bytes::copy_from_slice(&buffer.0[..last])
+        } else {
+            Bytes::from_owner(buffer)
+        };
+        let mut start = 0;
         for &end in ends {
             let (offset, text) = (self.offset, buffer.slice(start..end));
             let window = self.pass(&text);

@@ -121,6 +121,27 @@ impl Boundaries {
         }
     }
 
+    /// The ends of the runs of at most `max_events` whole events in `text`, searched from `at`.
+    pub fn frame_ends(&mut self, text: &[u8], mut at: usize, max_events: usize) -> Vec<usize> {
+        let new = &text[at..];
+        // Counting is several times as fast as stopping at each.
+        if self.method == Method::NewlineDelimited
+            && memchr::memchr_iter(b'\n', new).count() <= max_events
+        {
+            return Vec::from_iter(memchr::memrchr(b'\n', new).map(|last| at + last + 1));
+        }
+        let (mut ends, mut events) = (Vec::new(), 0);
+        while let Some(length) = self.next(&text[at..]) {
+            at += length;
+            if events % max_events != 0 {
+                ends.pop();
+            }
+            ends.push(at);
+            events += 1;
+        }
+        ends
+    }
+
     fn next_document(&mut self, text: &[u8]) -> Option<usize> {
         for (at, &byte) in text.iter().enumerate() {
             if self.in_string {

@@ -1,14 +1,15 @@
 //! Reads one file.
 //!
 //! - Each read is checked afterwards against the file's first bytes and those read before it, so
-//!   text from before and after a truncation is never joined.
+//!   text from before and after a truncation is never joined. For a file at rest, which may have to
+//!   come from the disk, an unchanged size and time are check enough.
 //! - A last line without its line end is waited for. If it is a whole JSON object it is sent. If the
 //!   file is finished it is sent too, but the mark stays before it in case the file does grow.
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use sealpipe_core::metrics::Counter;
 use sealpipe_core::{Outlet, RejectSealer};
@@ -20,6 +21,9 @@ use crate::decode::{Decoder, Frame, Framer, Piece, Window};
 
 /// The reason code of a report that events may be missing.
 pub const GAP: &str = "file_gap";
+
+/// Longer than any file system's clock tick, so that the next write is sure to change the file's time.
+const AT_REST_AFTER: Duration = Duration::from_secs(3);
 
 /// What cursors share.
 pub struct Tools {
@@ -43,6 +47,8 @@ struct Reader {
     stream: Stream,
     framer: Framer,
     is_broken: bool,
+    /// The size and time of a file that was at rest when it was last checked.
+    checked_at_rest: Option<(u64, SystemTime)>,
 }
 
 pub struct Cursor {
@@ -171,20 +177,26 @@ impl Cursor {
                     return Ok(Reading::Truncated);
                 }
                 let framer = framer.resume(&content.head()?, self.sent.mark.end, recent);
-                Reader { stream, framer, is_broken: false }
+                Reader { stream, framer, is_broken: false, checked_at_rest: None }
             }
         };
         let read_before = reader.framer.last_read();
+        let was_at_rest = now.modified.elapsed().is_ok_and(|age| age > AT_REST_AFTER);
         // One byte more than is there shows the end without another call.
         let left = now.size.saturating_sub(read_before.end) as usize + 1;
         let wanted =
             if content.is_gzip { Outlet::BATCH_BYTES } else { left.min(Outlet::BATCH_BYTES) };
         let step = reader.stream.read(reader.framer.room(wanted), wanted)?;
-        let is_unchanged = content.is_gzip || content.holds(read_before)? && self.check_head()?;
+        let version = |file: &Found| Some((file.size, file.modified));
+        let is_unchanged = content.is_gzip
+            || reader.checked_at_rest.is_some()
+                && reader.checked_at_rest == version(&content.look(&now)?)
+            || content.holds(read_before)? && self.check_head()?;
         if !is_unchanged {
             // Perhaps only the unfinished line was taken back. A new reader finds out.
             return Ok(Reading::More);
         }
+        reader.checked_at_rest = version(&now).filter(|_| was_at_rest);
         let stored_position = reader.stream.stored_position();
         if stored_position > self.stored_position {
             tools.read_bytes.add((stored_position - self.stored_position) as usize);
@@ -211,7 +223,9 @@ impl Cursor {
     /// Sends whatever is left of a file that has been read to its end and is not expected to grow.
     pub fn finish(&mut self, progress: &mut Vec<Progress>) -> io::Result<()> {
         self.send_whole_tail(progress);
-        let Some(Reader { framer, is_broken, stream }) = self.reader.take() else { return Ok(()) };
+        let Some(Reader { framer, is_broken, stream, .. }) = self.reader.take() else {
+            return Ok(());
+        };
         let offset = framer.position();
         progress.extend(framer.finish()?.map(|piece| (Some(piece), self.sent)));
         let notice = is_broken.then(|| {

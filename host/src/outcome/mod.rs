@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sealpipe_core::{Events, Limits, Original, Outputs, Reject};
-use sealpipe_json::Indexer;
+use sealpipe_json::{Indexer, Splice};
 
 use crate::bindings::exports::sealpipe::module::transform as wit;
 use crate::fault::Fault;
@@ -87,7 +87,7 @@ impl Reader<'_> {
         let mut kept = Events::with_capacity(events.origin().clone(), room, documents.nodes.len());
         let mut edits = outcome.splices.chunk_by(|a, b| a.event == b.event).peekable();
         let mut new_text = &outcome.spliced_text[..];
-        let mut untouched_from = 0;
+        let (mut untouched_from, mut resolved) = (0, Vec::new());
         for (index, verdict) in outcome.verdicts.iter().enumerate() {
             let is_kept = *verdict == wit::Verdict::Keep;
             let splices = edits.next_if(|splices| is_kept && splices[0].event as usize == index);
@@ -97,13 +97,10 @@ impl Reader<'_> {
             kept.extend_from(events, untouched_from..index);
             untouched_from = index + 1;
             if let Some(splices) = splices {
-                let mut spliced = None;
-                let write = |text: &mut Vec<u8>| {
-                    spliced = splice(documents.line(index), splices, &mut new_text, text)
-                };
-                let pushed = kept.push_with(self.indexer, max_bytes, events.offset(index), write);
-                spliced.ok_or(Fault::Misuse("spliced outside its event"))?;
-                pushed.map_err(Fault::BadJson)?;
+                resolve(splices, documents.line(index).len(), &mut new_text, &mut resolved)
+                    .ok_or(Fault::Misuse("spliced outside its event"))?;
+                kept.push_spliced(self.indexer, max_bytes, (events, index), &resolved)
+                    .map_err(Fault::BadJson)?;
             }
         }
         kept.extend_from(events, untouched_from..events.len());
@@ -186,19 +183,24 @@ fn output_named<'a>(
 }
 
 /// `None` if the splices overlap or reach outside the event or their text.
-fn splice(
-    event: &[u8],
+fn resolve<'a>(
     splices: &[wit::Splice],
-    new_text: &mut &[u8],
-    out: &mut Vec<u8>,
+    event_bytes: usize,
+    new_text: &mut &'a [u8],
+    resolved: &mut Vec<Splice<'a>>,
 ) -> Option<()> {
+    resolved.clear();
     let mut done = 0;
     for splice in splices {
         let (start, end) = (splice.start as usize, splice.end as usize);
-        out.extend_from_slice(event.get(done..start).filter(|_| start <= end)?);
-        out.extend_from_slice(new_text.split_off(..splice.length as usize)?);
+        if ![done, start, end, event_bytes].is_sorted() {
+            return None;
+        }
+        resolved.push((start..end, new_text.split_off(..splice.length as usize)?));
         done = end;
     }
-    out.extend_from_slice(event.get(done..)?);
     Some(())
 }
+
+#[cfg(test)]
+mod fuzz;
