@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use fearless_simd::Simd;
 use sealpipe_json::{Kind, Value};
 
 use super::scalars::code_unit;
@@ -23,7 +24,7 @@ pub fn holds_only_safe_integers(value: Value<'_>) -> bool {
 pub(super) struct JavaScript;
 
 impl Dialect for JavaScript {
-    fn string(text: Value<'_>, _end: usize, out: &mut Vec<u8>) {
+    fn string<S: Simd>(_: S, text: Value<'_>, _end: usize, out: &mut Vec<u8>) {
         if !text.is_escaped() {
             return out.extend_from_slice(text.raw());
         }

@@ -9,9 +9,10 @@
 mod javascript;
 mod scalars;
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 use std::fmt;
 
+use fearless_simd::{Level, Simd, dispatch};
 use sealpipe_json::{Indexer, Kind, Value};
 use serde::Serialize;
 
@@ -61,8 +62,8 @@ pub struct Writer {
 
 #[derive(Clone, Copy)]
 enum Step {
-    /// A value's position. Its key is the node before it.
-    Member(u32),
+    /// A value's position, and the [`opening`] of its key, which is the node before it.
+    Member(u32, u64),
     /// The position of an element, and the position at which its array ends.
     Elements(u32, u32),
     Close(u8),
@@ -71,7 +72,7 @@ enum Step {
 /// What differs between the canonical forms.
 trait Dialect {
     /// Writes a string or a key. It may stop once `out` reaches `end`.
-    fn string(text: Value<'_>, end: usize, out: &mut Vec<u8>);
+    fn string<S: Simd>(simd: S, text: Value<'_>, end: usize, out: &mut Vec<u8>);
 
     fn number(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Error>;
 
@@ -80,9 +81,13 @@ trait Dialect {
 }
 
 impl Step {
+    fn opening(self) -> u64 {
+        if let Self::Member(_, opening) = self { opening } else { 0 }
+    }
+
     fn key(self, object: Value<'_>) -> Value<'_> {
         match self {
-            Self::Member(position) => object.at(position as usize - 1),
+            Self::Member(position, _) => object.at(position as usize - 1),
             _ => unreachable!("only members are sorted"),
         }
     }
@@ -129,14 +134,16 @@ impl Writer {
         let start = out.len();
         let end = start.saturating_add(max_chars);
         self.steps.clear();
-        let written = self.write_until::<D>(value, spaced, end, out);
+        let written = dispatch!(Level::new(), simd => self.write_until::<D, _>(simd, value, spaced, end, out));
         out.truncate(if written.is_ok() { end } else { start });
         written
     }
 
-    fn write_until<D: Dialect>(
+    #[inline(always)]
+    fn write_until<D: Dialect, S: Simd>(
         &mut self,
-        root: Value<'_>,
+        simd: S,
+        mut value: Value<'_>,
         spaced: bool,
         end: usize,
         out: &mut Vec<u8>,
@@ -147,71 +154,81 @@ impl Writer {
                 out.push(b' ');
             }
         };
-        self.begin::<D>(root, end, out)?;
-        while out.len() < end
-            && let Some(step) = self.steps.pop()
-        {
-            // No value ends in an opening bracket, so one there means that this child is the first.
-            if !matches!(step, Step::Close(_)) && !matches!(out.last(), Some(b'{' | b'[')) {
+        loop {
+            let mut is_first = value.is_container();
+            match value.kind() {
+                Kind::String | Kind::Key => D::string(simd, value, end, out),
+                Kind::Number => D::number(value, out)?,
+                Kind::Null => out.extend(b"null"),
+                Kind::False => out.extend(b"false"),
+                Kind::True => out.extend(b"true"),
+                Kind::Array => {
+                    out.push(b'[');
+                    self.steps.push(Step::Close(b']'));
+                    self.push_elements(value.position() + 1, value.end_position());
+                }
+                Kind::Object => {
+                    out.push(b'{');
+                    self.steps.push(Step::Close(b'}'));
+                    self.push_members::<D>(value)?;
+                }
+            }
+            let (position, has_key) = loop {
+                match self.steps.pop().filter(|_| out.len() < end) {
+                    None => return Ok(()),
+                    Some(Step::Close(closer)) => out.push(closer),
+                    Some(Step::Member(position, _)) => break (position as usize, true),
+                    Some(Step::Elements(position, array_end)) => {
+                        let next = value.at(position as usize).end_position();
+                        self.push_elements(next, array_end as usize);
+                        break (position as usize, false);
+                    }
+                }
+                is_first = false;
+            };
+            if !is_first {
                 separate(out, b',');
             }
-            match step {
-                Step::Close(closer) => out.push(closer),
-                Step::Member(position) => {
-                    D::string(root.at(position as usize - 1), end, out);
-                    separate(out, b':');
-                    self.begin::<D>(root.at(position as usize), end, out)?;
-                }
-                Step::Elements(position, array_end) => {
-                    let element = root.at(position as usize);
-                    self.push_elements(element.end_position(), array_end as usize);
-                    self.begin::<D>(element, end, out)?;
-                }
+            if has_key {
+                D::string(simd, value.at(position - 1), end, out);
+                separate(out, b':');
             }
+            value = value.at(position);
         }
-        Ok(())
     }
 
-    /// Writes a scalar, or opens a container and leaves the rest of it as steps.
-    fn begin<D: Dialect>(
-        &mut self,
-        value: Value<'_>,
-        end: usize,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Error> {
-        match value.kind() {
-            Kind::String | Kind::Key => D::string(value, end, out),
-            Kind::Number => D::number(value, out)?,
-            Kind::Null | Kind::False | Kind::True => out.extend_from_slice(value.raw()),
-            Kind::Array => {
-                out.push(b'[');
-                self.steps.push(Step::Close(b']'));
-                self.push_elements(value.position() + 1, value.end_position());
-            }
-            Kind::Object => {
-                out.push(b'{');
-                self.steps.push(Step::Close(b'}'));
-                let first = self.steps.len();
-                let positions = value.members().map(|(_, member)| member.position() as u32);
-                self.steps.extend(positions.map(Step::Member));
-                D::sort(value, &mut self.steps, first)?;
-            }
-        }
-        Ok(())
-    }
-
+    #[inline]
     fn push_elements(&mut self, next: usize, end: usize) {
         if next < end {
             self.steps.push(Step::Elements(next as u32, end as u32));
         }
     }
+
+    #[inline(never)]
+    fn push_members<D: Dialect>(&mut self, object: Value<'_>) -> Result<(), Error> {
+        let first = self.steps.len();
+        for (key, value) in object.members() {
+            self.steps.push(Step::Member(value.position() as u32, opening(key)));
+        }
+        D::sort(object, &mut self.steps, first)
+    }
+}
+
+/// A key's first eight bytes as a number that sorts as they do. Zero if it has an escape.
+#[inline(always)]
+fn opening(key: Value<'_>) -> u64 {
+    let (text, length) = (&key.onward()[1..], key.span().len() - 2);
+    let padded = || std::array::from_fn(|at| text.get(at).copied().unwrap_or(0));
+    let word = u64::from_be_bytes(text.first_chunk().copied().unwrap_or_else(padded));
+    if key.is_escaped() { 0 } else { word & !u64::MAX.unbounded_shr(8 * length.min(8) as u32) }
 }
 
 struct Python;
 
 impl Dialect for Python {
-    fn string(text: Value<'_>, end: usize, out: &mut Vec<u8>) {
-        scalars::string(text.raw(), end, out);
+    #[inline(always)]
+    fn string<S: Simd>(simd: S, text: Value<'_>, end: usize, out: &mut Vec<u8>) {
+        scalars::string(simd, text, end, out);
     }
 
     fn number(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
@@ -219,24 +236,21 @@ impl Dialect for Python {
     }
 
     fn sort(object: Value<'_>, steps: &mut Vec<Step>, first: usize) -> Result<(), Error> {
-        let (members, key) = (&mut steps[first..], |step: &Step| step.key(object));
-        if members.iter().any(|step| key(step).is_escaped()) {
-            members.sort_by_cached_key(|step| std::cmp::Reverse(key(step).decoded()));
-        } else {
-            members.sort_unstable_by(|a, b| order(key(b).unquoted(), key(a).unquoted()));
+        let (members, key) = (&mut steps[first..], |step: &Step| step.key(object).decoded());
+        members.sort_unstable_by_key(|step| Reverse(step.opening()));
+        let has_escape = members.last().is_some_and(|step| step.opening() == 0);
+        let runs = members.chunk_by_mut(|a, b| has_escape || a.opening() == b.opening());
+        for alike in runs.filter(|alike| alike.len() > 1) {
+            alike.sort_by_cached_key(|step| Reverse(key(step)));
+            if alike.windows(2).any(|two| key(&two[0]) == key(&two[1])) {
+                return Err(Error::DuplicateKey);
+            }
         }
-        let same =
-            |a: Value<'_>, b: Value<'_>| a.key_hash() == b.key_hash() && a.decoded() == b.decoded();
-        let repeats = members.windows(2).any(|pair| same(key(&pair[0]), key(&pair[1])));
-        if repeats { Err(Error::DuplicateKey) } else { Ok(()) }
+        Ok(())
     }
 }
 
-/// Most keys differ in their first byte, and `memcmp` is a call in WebAssembly.
-#[inline]
-fn order(a: &[u8], b: &[u8]) -> Ordering {
-    a.first().cmp(&b.first()).then_with(|| a.cmp(b))
-}
-
+#[cfg(test)]
+mod fuzz;
 #[cfg(test)]
 mod tests;

@@ -1,46 +1,52 @@
 //! Strings and numbers as Python writes them.
 
+use fearless_simd::{prelude::*, u8x32};
 use sealpipe_json::Value;
 
 use super::Error;
 
-/// Rewrites a JSON string, quotes included, without decoding it. It may stop once `out` reaches `end`.
+const LANES: usize = 32;
+
+/// Rewrites a string or key, quotes included, without decoding it. It may stop once `out` reaches `end`.
 ///
-/// Bytes are copied a word at a time as they are tested, since a short `memcpy` is a call to the
-/// host in WebAssembly.
-pub fn string(mut raw: &[u8], end: usize, out: &mut Vec<u8>) {
-    while out.len() < end {
-        if let Some(word) = raw.first_chunk::<8>() {
-            let plain = plain_length(u64::from_le_bytes(*word));
-            out.extend_from_slice(word);
-            if plain == 8 {
-                raw = &raw[8..];
-                continue;
-            }
-            out.truncate(out.len() - 8 + plain);
-            raw = &raw[plain..];
-        }
-        raw = match raw {
-            [] => return,
-            [b'\\' | 0x7f.., ..] => &raw[rewrite_character(raw, out)..],
-            [plain, rest @ ..] => {
-                out.push(*plain);
-                rest
-            }
+/// Whole blocks are copied as they are tested, and the excess is cut, since a copy of any other
+/// length is a call to the host in WebAssembly.
+#[inline(always)]
+pub fn string<S: Simd>(simd: S, value: Value<'_>, end: usize, out: &mut Vec<u8>) {
+    let (text, length, mut at) = (value.onward(), value.span().len(), 0);
+    while at < length && out.len() < end {
+        let Some(block) = text[at..].first_chunk::<LANES>() else {
+            return last_bytes(&text[at..length], out);
         };
+        let bytes = u8x32::from_slice(simd, block);
+        let stops = (bytes.simd_eq(b'\\') | bytes.simd_ge(0x7f)).to_bitmask();
+        let (most, start) = (LANES.min(length - at), out.len());
+        out.extend_from_slice(block);
+        if stops & ((1 << most) - 1) == 0 {
+            out.truncate(start + most);
+            at += most;
+        } else {
+            let plain = stops.trailing_zeros() as usize;
+            out.truncate(start + plain);
+            at += plain + rewrite_character(&text[at + plain..], out);
+        }
     }
 }
 
-/// The number of bytes before the first backslash, DEL or non-ASCII byte.
-#[inline]
-fn plain_length(word: u64) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    // Carries and borrows start only at a byte that is itself a stop, so the lowest bit is exact.
-    let backslashes = (word ^ (ONES * u64::from(b'\\'))).wrapping_sub(ONES);
-    ((word | word.wrapping_add(ONES) | backslashes) & (ONES << 7)).trailing_zeros() as usize / 8
+#[inline(never)]
+fn last_bytes(mut raw: &[u8], out: &mut Vec<u8>) {
+    while let Some(&byte) = raw.first() {
+        if matches!(byte, b'\\' | 0x7f..) {
+            raw = &raw[rewrite_character(raw, out)..];
+        } else {
+            out.push(byte);
+            raw = &raw[1..];
+        }
+    }
 }
 
 /// Writes the escape or character that opens `raw`, and returns its length there.
+#[inline(never)]
 fn rewrite_character(raw: &[u8], out: &mut Vec<u8>) -> usize {
     match raw {
         [b'\\', b'u', digits @ ..] => {
@@ -91,15 +97,31 @@ pub fn code_unit(unit: u32, out: &mut Vec<u8>) {
     }
 }
 
+#[inline(never)]
 pub fn number(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), Error> {
     let raw = value.raw();
-    if raw.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
+    if raw == b"-0" {
+        out.push(b'0');
+    } else if is_written_as_python_would(raw) {
+        raw.iter().for_each(|byte| out.push(*byte));
+    } else {
         let float = value.as_number::<f64>().filter(|float| float.is_finite());
         float_repr(float.ok_or(Error::NonFiniteNumber)?, out);
-    } else {
-        out.extend_from_slice(if raw == b"-0" { b"0" } else { raw });
     }
     Ok(())
+}
+
+/// True for an integer. No two decimals of 15 digits are the same float, so one of those is its own
+/// shortest form unless it ends in a needless zero or is small enough for an exponent.
+fn is_written_as_python_would(raw: &[u8]) -> bool {
+    let digits = raw.strip_prefix(b"-").unwrap_or(raw);
+    let Some(point) = digits.iter().position(|byte| !byte.is_ascii_digit()) else { return true };
+    let fraction = &digits[point + 1..];
+    digits[point] == b'.'
+        && digits.len() <= 16
+        && fraction.iter().all(u8::is_ascii_digit)
+        && !matches!(fraction, [_, .., b'0'])
+        && !matches!(digits, [b'0', b'.', b'0', b'0', b'0', b'0', ..])
 }
 
 /// zmij finds the same digits as Python, which turns to an exponent sooner and pads it to two digits.

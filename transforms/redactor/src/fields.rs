@@ -70,7 +70,7 @@ struct Heritage {
     context: Context,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Member {
     /// The node that names it. Zero, which is never a name, for none.
     label: usize,
@@ -123,7 +123,10 @@ impl<'v> Walk<'_, 'v> {
         let groups = &self.rules.groups;
         let takes_all = groups.may_pick_any_name(context.scopes) || self.has_matches(object);
         let mut members = std::mem::take(&mut self.findings.members);
-        self.gather(object, takes_all, &mut members);
+        self.gather(object.position(), takes_all, &mut members);
+        if members.is_empty() {
+            return self.findings.members = members;
+        }
         let (mut marks, mut has_value) = (Marks::default(), false);
         for member in &members {
             has_value |= member.name.role == Role::Value;
@@ -136,7 +139,7 @@ impl<'v> Walk<'_, 'v> {
             }
         }
         if marks.union != 0 && !takes_all && groups.may_pick_any_name(marks.union) {
-            self.gather(object, true, &mut members);
+            self.gather(object.position(), true, &mut members);
         }
         if has_value {
             self.name_pair(object, &mut members);
@@ -152,17 +155,16 @@ impl<'v> Walk<'_, 'v> {
     }
 
     #[inline(never)]
-    fn gather(&mut self, object: Value<'v>, takes_all: bool, members: &mut Vec<Member>) {
-        let (text, start) = (self.root.raw(), self.root.span().start);
+    fn gather(&mut self, object: usize, takes_all: bool, members: &mut Vec<Member>) {
+        let object = self.root.at(object);
         members.clear();
         for (key, value) in object.members() {
-            let name = self.memos.key(self.rules, key, &text[key.span().start + 1 - start..]);
+            let name = self.memos.key(self.rules, key);
             if name.matters | value.is_container() | takes_all {
-                members.push(Member {
-                    label: key.position(),
-                    value: value.position(),
-                    name: *name,
-                });
+                // Filled in place, since a copy of fresh fields as one vector stalls the processor.
+                let member = members.push_mut(Member::default());
+                (member.label, member.value) = (key.position(), value.position());
+                member.name = *name;
             }
         }
     }
@@ -361,7 +363,7 @@ pub fn matches_within<'a>(matches: &'a [FoundInBatch], value: Value<'_>) -> &'a 
 }
 
 /// A value and its kind, seen through any OTLP wrapper.
-#[inline]
+#[inline(always)]
 pub fn unwrapped(value: Value<'_>) -> (Value<'_>, Kind) {
     pairs::unwrap_any_value(value).unwrap_or((value, value.kind()))
 }

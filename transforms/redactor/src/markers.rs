@@ -11,15 +11,32 @@ const PSEUDONYM: &str = "<pseudonym:";
 const PSEUDONYM_BYTES: usize = 16;
 pub const MAX_VERSION_BYTES: usize = 64;
 
+/// A keyed digest in hex.
+pub struct KeyedDigest([u8; 64]);
+
+impl KeyedDigest {
+    pub fn of(message: &[u8]) -> Self {
+        let mut digits = [0; 64];
+        hex::encode_to_slice(hmac::sha256(KEY_NAME, message), &mut digits)
+            .expect("two digits a byte");
+        Self(digits)
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).expect("hex is ASCII")
+    }
+}
+
 /// `<hmac-sha256:VERSION:HEX:LENGTH>`
 pub fn digest(key_version: &str, canonical: &[u8], length: usize) -> String {
-    format!("{DIGEST}{key_version}:{}:{length}>", hex::encode(hmac::sha256(KEY_NAME, canonical)))
+    [DIGEST, key_version, ":", KeyedDigest::of(canonical).as_str(), ":", &length.to_string(), ">"]
+        .concat()
 }
 
 /// `<pseudonym:VERSION:HEX>`. No JSON text starts as its message does, so it never equals a digest.
 pub fn pseudonym(key_version: &str, text: &[u8]) -> String {
-    let digest = hmac::sha256(KEY_NAME, &[b"pseudonym:", text].concat());
-    format!("{PSEUDONYM}{key_version}:{}>", hex::encode(&digest[..PSEUDONYM_BYTES]))
+    let digest = KeyedDigest::of(&[b"pseudonym:", text].concat());
+    [PSEUDONYM, key_version, ":", &digest.as_str()[..2 * PSEUDONYM_BYTES], ">"].concat()
 }
 
 pub fn is_version_byte(byte: &u8) -> bool {

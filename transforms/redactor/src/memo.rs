@@ -3,6 +3,7 @@
 //! - A verdict is reused only for the same bytes; the hash just picks where to look.
 //! - Memory is fixed: a new text takes the place of an old one.
 
+use fearless_simd::{Level, dispatch, prelude::*, u8x32};
 use sealpipe_sdk::json::{Value, key_hash};
 
 use crate::names;
@@ -50,11 +51,10 @@ impl Default for Memos {
 }
 
 impl Memos {
-    /// `onward` is the document from the key's first letter on.
     #[inline(always)]
-    pub fn key(&mut self, rules: &Rules, key: Value<'_>, onward: &[u8]) -> &Name {
-        let (hash, length) = (key.key_hash(), key.span().len() - 2);
-        if self.names.starts_with_known(hash, onward, length) {
+    pub fn key(&mut self, rules: &Rules, key: Value<'_>) -> &Name {
+        let hash = key.key_hash();
+        if self.names.starts_with_known(hash, key.onward(), key.span().len() - 2) {
             return &self.names.slots[hash as usize % SLOTS].verdict;
         }
         self.names.get(hash, key.unquoted(), || judge_name(rules, key))
@@ -148,20 +148,16 @@ impl<T: Copy + Default> Default for Memo<T> {
 }
 
 impl<T: Copy> Memo<T> {
-    /// Whether the hash's own slot holds the first `length` bytes of `text`. It may say no wrongly.
-    /// It reads past them and masks, since a branch on each key's length would often be mispredicted.
+    /// Whether the hash's own slot holds the `length` bytes after the quote that opens `quoted`. It may
+    /// say no wrongly. It reads past them and masks, since a branch on each key's length would be slow.
     #[inline(always)]
-    fn starts_with_known(&self, hash: u32, text: &[u8], length: usize) -> bool {
-        static MASKS: [[u8; HEAD_BYTES]; 2] = [[u8::MAX; HEAD_BYTES], [0; HEAD_BYTES]];
+    fn starts_with_known(&self, hash: u32, quoted: &[u8], length: usize) -> bool {
         let slot = &self.slots[hash as usize % SLOTS];
-        let mask = MASKS.as_flattened().get(HEAD_BYTES.wrapping_sub(length)..);
-        let (Some(mask), Some(text)) = (mask.and_then(<[u8]>::first_chunk), text.first_chunk())
-        else {
-            return false;
-        };
-        let (text, mask, head) = (words(text), words(mask), words(&slot.head));
-        let difference = (0..4).fold(0, |all, at| all | (text[at] & mask[at]) ^ head[at]);
-        difference == 0 && slot.length == Some(length as u8)
+        let Some(text) = quoted.first_chunk::<{ HEAD_BYTES + 1 }>() else { return false };
+        let equal = dispatch!(Level::new(), simd => {
+            u8x32::from_slice(simd, &text[1..]).simd_eq(u8x32::from_slice(simd, &slot.head)).to_bitmask()
+        });
+        equal.trailing_ones() as usize >= length && slot.length == Some(length as u8)
     }
 
     #[inline(never)]
@@ -189,11 +185,6 @@ impl<T: Copy> Memo<T> {
         self.slots[at] = Slot { head, length, tail: tail.into(), verdict: judge() };
         &mut self.slots[at].verdict
     }
-}
-
-#[inline(always)]
-fn words(bytes: &[u8; HEAD_BYTES]) -> [u64; 4] {
-    std::array::from_fn(|at| u64::from_le_bytes(bytes.as_chunks().0[at]))
 }
 
 /// `a == b` for texts of one length. In WebAssembly that operator calls a loop over single bytes.

@@ -78,9 +78,13 @@ pub fn attribute(element: Value<'_>) -> Option<(Value<'_>, Value<'_>)> {
 }
 
 /// What an OTLP `AnyValue` holds, and the kind that it stands for.
-#[inline]
+#[inline(always)]
 pub fn unwrap_any_value(value: Value<'_>) -> Option<(Value<'_>, Kind)> {
-    let (key, inner) = only_member(value)?;
+    only_member(value).and_then(|(key, inner)| unwrap_member(key, inner))
+}
+
+#[inline(never)]
+fn unwrap_member<'v>(key: Value<'v>, inner: Value<'v>) -> Option<(Value<'v>, Kind)> {
     let key = key.unquoted();
     let kind = match key.strip_suffix(b"Value").or_else(|| key.strip_suffix(b"_value"))? {
         b"string" | b"bytes" | b"bool" if !inner.is_container() => inner.kind(),
@@ -95,7 +99,7 @@ pub fn unwrap_any_value(value: Value<'_>) -> Option<(Value<'_>, Kind)> {
     Some((inner, kind))
 }
 
-#[inline]
+#[inline(always)]
 fn only_member(object: Value<'_>) -> Option<(Value<'_>, Value<'_>)> {
     object.members().next().filter(|(_, value)| value.end_position() == object.end_position())
 }

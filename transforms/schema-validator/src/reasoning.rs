@@ -1,6 +1,6 @@
 //! The ban on fields that carry a model's raw reasoning.
 
-use sealpipe_sdk::json::{Kind, Value, key_hash};
+use sealpipe_sdk::json::{Kind, key_hash};
 use sealpipe_sdk::{Event, Reason};
 
 use crate::alert;
@@ -32,9 +32,8 @@ enum Holds {
 #[inline(never)]
 pub fn check(event: &mut Event<'_>, allow_flags: bool, names: &KnownNames) -> Result<(), Reason> {
     // One table look-up a node, since every node of every event comes through here.
-    let may_be_banned =
-        |node: Value<'_>| HASHES[node.key_hash() as usize % SLOTS] == node.key_hash();
-    if event.root().walk().any(may_be_banned) { judge(event, allow_flags, names) } else { Ok(()) }
+    let is_banned = |hash: u32| HASHES[hash as usize % SLOTS] == hash;
+    if event.root().may_hold_key(is_banned) { judge(event, allow_flags, names) } else { Ok(()) }
 }
 
 #[cold]

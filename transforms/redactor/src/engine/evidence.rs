@@ -1,16 +1,14 @@
 //! Evidence fields and previews, as AID-D-005.001-G001 defines them.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 
 use sealpipe_evidence::canonical::Error;
-use sealpipe_sdk::hmac;
-use sealpipe_sdk::json::{Kind, Value};
+use sealpipe_sdk::json::{Kind, Value, write_string};
 
 use super::picks::length;
 use super::{Pass, Workspace};
 use crate::fields::{Context, Pick, matches_within};
-use crate::markers;
+use crate::markers::KeyedDigest;
 
 /// Evidence fields are looked up among their siblings, so an object gets only so many.
 const MAX_PER_OBJECT: usize = 16;
@@ -20,8 +18,8 @@ const LENGTH: &[u8] = b"_bytes";
 const VERSION: &[u8] = b"_key_version";
 const PREVIEW: &[u8] = b"_preview";
 
-/// The stems that each object's evidence fields have taken.
-pub type Stems<'v> = BTreeMap<usize, Vec<&'v [u8]>>;
+/// The stems that evidence fields have taken in the objects around a pick, the outermost first.
+pub type Stems<'v> = Vec<(Value<'v>, &'v [u8])>;
 
 impl<'v> Pass<'_, 'v> {
     /// What a member's evidence fields are named after. None if it must be digested in place, as
@@ -36,15 +34,24 @@ impl<'v> Pass<'_, 'v> {
             return None;
         }
         let stem = key.unquoted().strip_suffix(b"_payload").unwrap_or(key.unquoted());
-        let taken = taken.entry(pick.parent).or_default();
-        if taken.len() == MAX_PER_OBJECT || taken.contains(&stem) {
+        while taken.pop_if(|(object, _)| object.end_position() <= pick.value).is_some() {}
+        let siblings =
+            taken.iter().rev().take_while(|(object, _)| object.position() == pick.parent);
+        if siblings
+            .enumerate()
+            .any(|(count, (_, other))| count + 1 == MAX_PER_OBJECT || *other == stem)
+        {
             return None;
         }
-        taken.push(stem);
+        taken.push((parent, stem));
         let clashes = |(other, _): (Value<'_>, _)| {
-            let other = other.decoded();
-            other.first() == stem.first()
-                && other.strip_prefix(stem).is_some_and(|rest| self.suffixes().any(|it| it == rest))
+            let may_clash =
+                other.is_escaped() || stem.first().is_none_or(|first| other.onward()[1] == *first);
+            may_clash
+                && other
+                    .decoded()
+                    .strip_prefix(stem)
+                    .is_some_and(|rest| self.suffixes().any(|it| it == rest))
         };
         (!parent.members().any(clashes)).then_some(stem)
     }
@@ -65,10 +72,10 @@ impl<'v> Pass<'_, 'v> {
     ) -> Result<(), Error> {
         let (engine, suffixes) = (self.engine, self.suffixes());
         let canonical = self.canonical(field)?;
-        let digest = hex::encode(hmac::sha256(markers::KEY_NAME, canonical));
+        let digest = KeyedDigest::of(canonical);
         let length = length(field, canonical);
         if engine.preview_chars > 0 {
-            self.preview(field, context)?;
+            self.make_preview(field, context)?;
         }
         let member = field.at(field.position() - 1).span().start..field.span().end;
         self.editor.splice_with(member, |out| {
@@ -78,10 +85,10 @@ impl<'v> Pass<'_, 'v> {
                 out.extend_from_slice(suffix);
                 out.extend(b"\":");
                 match suffix {
-                    DIGEST => write_printable(out, digest.as_bytes()),
+                    DIGEST => write_string(out, digest.as_str()),
                     LENGTH => write!(out, "{length}").expect("a vector takes any bytes"),
-                    VERSION => write_printable(out, engine.key_version.as_bytes()),
-                    _ => write_printable(out, &self.workspace.preview),
+                    VERSION => write_string(out, &engine.key_version),
+                    _ => write_string(out, self.workspace.preview()),
                 }
                 out.push(b',');
             }
@@ -91,7 +98,11 @@ impl<'v> Pass<'_, 'v> {
     }
 
     /// The start of a value's JSON, as Python spaces it, after all but the content rules have run.
-    pub(super) fn preview(&mut self, value: Value<'v>, context: &Context) -> Result<&[u8], Error> {
+    pub(super) fn make_preview(
+        &mut self,
+        value: Value<'v>,
+        context: &Context,
+    ) -> Result<(), Error> {
         let first_hit = self.workspace.hits.len();
         let mut editor = std::mem::take(&mut self.workspace.spare_editor);
         let inner = Pass {
@@ -108,48 +119,19 @@ impl<'v> Pass<'_, 'v> {
 
         let Workspace { canonical, buffer, indexer, nodes, preview, spare_editor, .. } =
             self.workspace;
-        let (start, mut done) = (value.span().start, 0);
-        buffer.clear();
-        editor.drain(value, |span, text| {
-            buffer.extend_from_slice(&value.raw()[done..span.start - start]);
-            buffer.extend_from_slice(text);
-            done = span.end - start;
-        });
+        let redacted = match editor.is_empty() {
+            true => value,
+            false => editor.edited(value, indexer, (buffer, nodes)).expect("edits keep JSON valid"),
+        };
         *spare_editor = editor;
-        let mut redacted = value;
-        if done > 0 {
-            buffer.extend_from_slice(&value.raw()[done..]);
-            nodes.clear();
-            indexer.index(buffer, nodes).expect("edits keep JSON valid");
-            redacted = Value::root(buffer, nodes);
-        }
         preview.clear();
-        canonical.spaced(redacted, self.engine.preview_chars, preview).map(|()| &preview[..])
+        canonical.spaced(redacted, self.engine.preview_chars, preview)
     }
 }
 
-/// Appends printable ASCII as a JSON string. A preview has a quote every few bytes, so this takes
-/// eight at a time rather than calling a search and a copy for each run.
-fn write_printable(out: &mut Vec<u8>, mut text: &[u8]) {
-    const ONES: u64 = u64::MAX / 255;
-    out.push(b'"');
-    while let Some((&first, _)) = text.split_first() {
-        let mut plain = 0;
-        if let Some(word) = text.first_chunk::<8>() {
-            let is = |byte: u8| {
-                (u64::from_le_bytes(*word) ^ (ONES * u64::from(byte))).wrapping_sub(ONES)
-            };
-            plain = ((is(b'"') | is(b'\\')) & (ONES << 7)).trailing_zeros() as usize / 8;
-            out.extend_from_slice(word);
-            out.truncate(out.len() - 8 + plain);
-        }
-        if plain == 0 {
-            if matches!(first, b'"' | b'\\') {
-                out.push(b'\\');
-            }
-            out.push(first);
-        }
-        text = &text[plain.max(1)..];
+impl Workspace {
+    /// The one that was made last.
+    pub(super) fn preview(&self) -> &str {
+        simdutf8::basic::from_utf8(&self.preview).expect("canonical JSON is ASCII")
     }
-    out.push(b'"');
 }

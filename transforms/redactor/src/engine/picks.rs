@@ -106,8 +106,8 @@ impl<'v> Pass<'_, 'v> {
         };
         // A preview is JSON text, whose quotes would not suit every language that a string may hold.
         if engine.preview_chars > 0 && !is_nested {
-            text.push(' ');
-            text.extend(self.preview(value, context)?.iter().copied().map(char::from));
+            self.make_preview(value, context)?;
+            text.extend([" ", self.workspace.preview()]);
         }
         self.replace(field, &text);
         Ok(())
