@@ -5,7 +5,8 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -14,22 +15,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::process::{self, Process, free_address};
 use crate::site::{Link, Module, Site, file_sink, name, sink};
 use crate::traffic::{Counts, Generator, Kind, Traffic};
 
-const MODULES: [Module; 6] = [
-    Module::ChainVerifier,
-    Module::CanaryEvaluator,
-    Module::GateCorrelator,
-    Module::McpReconciler,
-    Module::ChunkVerifier,
-    Module::Redactor,
+/// Each module, and the conversations, exchanges or operations that it gets in a round. A store's journal
+/// is first replaced at 64 MB, so each detector is given enough to write that in the first half.
+const MODULES: [(Module, usize); 6] = [
+    (Module::ChainVerifier, 4),
+    (Module::CanaryEvaluator, 8),
+    (Module::GateCorrelator, 14),
+    (Module::McpReconciler, 14),
+    (Module::ChunkVerifier, 1),
+    (Module::Redactor, 4),
 ];
-/// Each module gets one conversation, exchange or operation in each round, about 19 events in all.
-const ROUNDS_A_SECOND: u64 = 20;
+const ROUNDS_A_SECOND: u64 = 10;
 const RETENTION_SECS: u64 = 60;
 const RELOAD_EVERY_SECS: u64 = 4;
 /// The sink is down for the last `OUTAGE_SECS` of each minute. Each minute has its own input file.
@@ -44,6 +46,8 @@ const SERIES: [(&str, f64); 6] = [
     ("State on disk, MiB", 4.0),
     ("Buffer on disk, MiB", 4.0),
 ];
+const OUT: &str = "run/out.ndjson";
+const FINDINGS: &str = "run/findings.ndjson";
 const MIB: f64 = (1 << 20) as f64;
 
 type Sample = [f64; SERIES.len()];
@@ -53,11 +57,11 @@ pub fn run(sealpipe: &Path, minutes: u64) -> anyhow::Result<()> {
     site.clear()?;
     let ages = json!({"max_event_age_seconds": 30, "replay_ttl_seconds": 2 * RETENTION_SECS});
     site.keys.sign_gate_policy(ages);
-    let generator = |module| {
+    let generator = |(module, share)| {
         let kind = if module == Module::Redactor { Kind::Secrets } else { Kind::Clean };
-        Generator::new(&site, Traffic::of(module), 1400, kind)
+        anyhow::Ok((Generator::new(&site, Traffic::of(module), 1000, kind)?, share))
     };
-    let generators = MODULES.map(generator).into_iter().collect::<Result<Vec<_>, _>>()?;
+    let generators = MODULES.into_iter().map(generator).collect::<Result<Vec<_>, _>>()?;
     let (link, api) = (Link::http(free_address()?), free_address()?);
     configure(&site, &link, api, 0)?;
     let mut receiver = Some(site.receiver(&link.source, "in")?);
@@ -67,19 +71,22 @@ pub fn run(sealpipe: &Path, minutes: u64) -> anyhow::Result<()> {
 
     println!("| Minute | {} |", SERIES.map(|(name, _)| name).join(" | "));
     println!("|---{}|", "|---".repeat(SERIES.len()));
-    let (start, mut sent) = (Instant::now(), [Counts::default(); MODULES.len()]);
+    let (start, mut sent) = (Instant::now(), Counts::default());
+    let (mut events, mut findings) = (Seen::default(), Seen::default());
     let mut samples = Vec::new();
     for minute in 0..minutes {
         let input = |minute| site.path(&format!("run/in-{minute}.log"));
         let mut log = File::create(input(minute))?;
-        if minute >= 3 {
-            fs::remove_file(input(minute - 3))?;
+        if minute >= 2 {
+            fs::remove_file(input(minute - 2))?;
         }
         for second in 0..60 {
             for round in 0..ROUNDS_A_SECOND {
                 let mut lines = Vec::new();
-                for (generator, sent) in generators.iter().zip(&mut sent) {
-                    *sent += generator.write_some(&mut lines)?;
+                for (generator, share) in &generators {
+                    for _ in 0..*share {
+                        sent += generator.write_some(&mut lines)?;
+                    }
                 }
                 log.write_all(&lines)?;
                 let due = Duration::from_secs(minute * 60 + second)
@@ -95,33 +102,31 @@ pub fn run(sealpipe: &Path, minutes: u64) -> anyhow::Result<()> {
                 subject.signal(Signal::HUP)?;
             }
         }
+        // Its writer is down, so it can be emptied, and the run needs little disk.
+        events.read(&site.path(OUT), event_id)?;
+        fs::remove_file(site.path(OUT))?;
+        events.offset = 0;
+        findings.read(&site.path(FINDINGS), finding_id)?;
         receiver = Some(site.receiver(&link.source, "in")?);
         let peaks = peaks(&samples[samples.len() - 60..]).map(|peak| format!("{peak:.0}"));
         println!("| {} | {} |", minute + 1, peaks.join(" | "));
     }
 
-    let events: usize = sent.iter().map(|sent| sent.events).sum();
     subject.until("every event has arrived", |_| {
-        Ok(distinct(&site.path("run/out.ndjson"), "/event_id")? == events)
+        Ok(events.read(&site.path(OUT), event_id)? == sent.events)
     })?;
-    let findings = site.path("run/findings.ndjson");
-    let due: usize = sent.iter().map(|sent| sent.findings).sum();
     subject.until("every finding has arrived", |_| {
-        Ok(distinct(&findings, "/sealpipe/finding_id")? >= due)
+        Ok(findings.read(&site.path(FINDINGS), finding_id)? >= sent.findings)
     })?;
     let (reloads, applied) = (metric(api, "reloads_total")?, metric(api, r#""applied""#)?);
     let cost = subject.stop()?;
     println!(
-        "\nAll {events} events and {due} findings arrived, through {applied} reloads and {minutes} outages, on {:.0}% of a core.",
+        "\nAll {} events and {} findings arrived, through {applied} reloads and {minutes} outages, on {:.0}% of a core.",
+        sent.events,
+        sent.findings,
         100.0 * cost.cpu.div_duration_f64(cost.wall)
     );
     ensure!(applied > 0.0 && applied == reloads, "{applied} of {reloads} reloads were applied");
-    let verdicts = MODULES.map(|module| Traffic::of(module).verdict(Kind::Clean));
-    for line in BufReader::new(File::open(findings)?).lines() {
-        let line = line?;
-        let is_due = verdicts.iter().flatten().any(|verdict| line.contains(verdict));
-        ensure!(is_due, "sound events got this finding: {line}");
-    }
     let growing = growing(&samples);
     ensure!(growing.is_empty(), "these did not level off: {}", growing.join("; "));
     println!("Every series levelled off.");
@@ -135,7 +140,7 @@ fn configure(site: &Site, link: &Link, api: SocketAddr, version: u64) -> anyhow:
         1_000_000 + version / 2
     );
     let mut input = "in".to_owned();
-    for module in MODULES {
+    for (module, _) in MODULES {
         tables += &site.transform(module, &input);
         if let Module::ChainVerifier | Module::CanaryEvaluator | Module::McpReconciler = module {
             tables += &format!("retention_secs = {}\n", RETENTION_SECS + version % 2);
@@ -163,7 +168,7 @@ fn sample(site: &Site, id: i32, api: SocketAddr) -> anyhow::Result<Sample> {
         fs::read_dir(format!("/proc/{id}/fd"))?.count() as f64,
         field("Threads:").context("the process has ended")?,
         metric(api, "sealpipe_state_bytes")? / MIB,
-        MODULES.map(|module| on_disk(name(module))).iter().sum::<f64>() / MIB,
+        MODULES.map(|(module, _)| on_disk(name(module))).iter().sum::<f64>() / MIB,
         on_disk("out".into()) / MIB,
     ])
 }
@@ -184,14 +189,44 @@ fn metric(api: SocketAddr, text: &str) -> anyhow::Result<f64> {
     Ok(lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
 }
 
-/// How many values a file's records have at this pointer. Its last line may be unfinished.
-fn distinct(path: &Path, pointer: &str) -> anyhow::Result<usize> {
-    let mut seen = HashSet::new();
-    for line in BufReader::new(File::open(path)?).lines() {
-        let record = serde_json::from_str::<Value>(&line?).unwrap_or_default();
-        seen.extend(record.pointer(pointer).cloned());
+/// The ids in a file that is still being written. Delivery is at least once, so they may repeat.
+#[derive(Default)]
+struct Seen {
+    ids: HashSet<u64>,
+    offset: u64,
+}
+
+impl Seen {
+    /// Reads the whole lines that are new, and returns how many ids there are in all.
+    fn read(&mut self, path: &Path, id: fn(&str) -> anyhow::Result<&str>) -> anyhow::Result<usize> {
+        if path.exists() {
+            let (mut file, mut line) = (BufReader::new(File::open(path)?), String::new());
+            file.seek(SeekFrom::Start(self.offset))?;
+            while file.read_line(&mut line)? > 0 && line.ends_with('\n') {
+                self.ids.insert(BuildHasherDefault::<DefaultHasher>::new().hash_one(id(&line)?));
+                self.offset += line.len() as u64;
+                line.clear();
+            }
+        }
+        Ok(self.ids.len())
     }
-    Ok(seen.len())
+}
+
+fn event_id(line: &str) -> anyhow::Result<&str> {
+    text_after(line, r#""event_id":""#)
+}
+
+/// All the input is sound, so any other verdict is a fault of the pipeline's own.
+fn finding_id(line: &str) -> anyhow::Result<&str> {
+    let verdicts = MODULES.map(|(module, _)| Traffic::of(module).verdict(Kind::Clean));
+    let is_due = verdicts.iter().flatten().any(|verdict| line.contains(verdict));
+    ensure!(is_due, "sound events got this finding: {line}");
+    text_after(line, r#""finding_id":""#)
+}
+
+fn text_after<'a>(line: &'a str, key: &str) -> anyhow::Result<&'a str> {
+    let rest = line.split_once(key).and_then(|(_, rest)| rest.split_once('"'));
+    Ok(rest.with_context(|| format!("a record has no {key}"))?.0)
 }
 
 fn peaks(samples: &[Sample]) -> Sample {

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
 
-use crate::matrix::case::{Case, Sink};
+use crate::matrix::case::{Case, Sink, Volume};
 use crate::matrix::pipeline;
 use crate::process::{self, Cost, Process, count_lines_with};
 use crate::site::{Module, Site, file_sink};
@@ -63,7 +63,9 @@ impl Command {
             _ => (Module::Redactor, false),
         };
         let kind = if is_bad && !meets_rejects { Kind::Clean } else { case.kind };
-        Case { module, kind, ..case.between_files() }
+        // They refuse a file over 256 MiB.
+        let volume = if let Self::Sign | Self::Verify = self { Volume::Usual } else { case.volume };
+        Case { module, kind, volume, ..case.between_files() }
     }
 
     /// Makes what the command reads, and returns what runs it once.
