@@ -89,6 +89,23 @@ fn an_event_goes_back_in_where_it_was_rejected_and_only_once() {
 }
 
 #[test]
+fn many_records_of_two_components_each_go_in_at_their_own_and_keep_their_offsets() {
+    let line = |n: usize| format!("{{\"n\":{n},\"a\":\"{}\"}}\n", "x".repeat(n / 7 % 2 * 200));
+    let lines: Vec<_> = (0..700).map(line).collect();
+    let project = after_a_run(PIPELINE, &lines.concat());
+    edit(&project, CONFIG, "[\"n\", \"id\"]", "[\"n\"]");
+    edit(&project, CONFIG, "max_line_bytes = 200", "");
+    replay(&project, &[]).expect(0);
+    for file in ["out.ndjson", "raw.ndjson"] {
+        let mut events = project.events(file);
+        events.sort_by_key(|event| event["n"].as_u64());
+        let offsets: Vec<_> = events.iter().map(|event| event["at"].clone()).collect();
+        assert_eq!(offsets, Vec::from_iter((0..700).map(|n| lines[..n].concat().len())), "{file}");
+    }
+    assert_eq!(replay(&project, &[]).expect(0).count("skipped, already replayed"), Some(700));
+}
+
+#[test]
 fn what_a_sink_rejected_reaches_that_sink_alone_with_the_same_bytes() {
     let mock = Mock::start(refuse_poison);
     let sink = format!(

@@ -22,6 +22,8 @@ use super::records::{Lines, Rejects};
 use super::tally::{Skip, Tally};
 
 const MAX_BYTES_IN_FLIGHT: usize = 16 << 20;
+/// Neighbours with one origin and one way in are sent together, up to about this size.
+const BATCH_BYTES: usize = 256 << 10;
 /// What one event costs in bookkeeping along the pipeline.
 const EVENT_OVERHEAD: usize = 1 << 10;
 /// The highest `limits.max_depth`. These events have passed the config's own limit once.
@@ -60,7 +62,7 @@ impl Entrance {
 
 pub struct Feeder {
     pub input: Input,
-    pub entrances: HashMap<String, Entrance>,
+    pub entrances: HashMap<String, Arc<Entrance>>,
     pub tally: Tally,
 }
 
@@ -87,8 +89,10 @@ impl Feeder {
                 feed_lines(lines, component, entrance, &tally, &mut in_flight, &stop).await
             }
         };
+        let flushed = in_flight.flush().await;
         drop(entrances);
-        let all_delivered = in_flight.finish().await.context("cannot note what was replayed")?;
+        let all_delivered = flushed.and(in_flight.finish().await);
+        let all_delivered = all_delivered.context("cannot note what was replayed")?;
         // No error, which would hide that of the sink that failed.
         if !all_delivered || stop.is_cancelled() {
             tally.leave_unfinished();
@@ -100,7 +104,7 @@ impl Feeder {
 async fn feed_lines(
     mut lines: Lines,
     source: String,
-    entrance: &Entrance,
+    entrance: &Arc<Entrance>,
     tally: &Tally,
     in_flight: &mut InFlight,
     stop: &CancellationToken,
@@ -130,7 +134,7 @@ struct Records {
 impl Records {
     async fn feed(
         mut self,
-        entrances: &HashMap<String, Entrance>,
+        entrances: &HashMap<String, Arc<Entrance>>,
         in_flight: &mut InFlight,
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
@@ -151,8 +155,8 @@ impl Records {
     fn open<'a>(
         &self,
         record: &RejectRecord,
-        entrances: &'a HashMap<String, Entrance>,
-    ) -> Result<(RecordId, &'a Entrance, Outputs), Skip> {
+        entrances: &'a HashMap<String, Arc<Entrance>>,
+    ) -> Result<(RecordId, &'a Arc<Entrance>, Outputs), Skip> {
         let id = record.authentic_id(&self.keys.record).ok_or(Skip::NotAuthentic)?;
         if self.seen.contains(&id) {
             return Err(Skip::AlreadyReplayed);
@@ -188,9 +192,17 @@ impl Records {
     }
 }
 
+struct Gathered {
+    entrance: Arc<Entrance>,
+    outputs: Outputs,
+    bytes: usize,
+    ids: Vec<RecordId>,
+}
+
 #[derive(Default)]
 struct InFlight {
-    sent: VecDeque<(Receipt, usize, Option<RecordId>)>,
+    gathering: Option<Gathered>,
+    sent: VecDeque<(Receipt, usize, Vec<RecordId>)>,
     bytes: usize,
     ledger: Option<Ledger>,
     has_failed: bool,
@@ -199,18 +211,42 @@ struct InFlight {
 impl InFlight {
     async fn send(
         &mut self,
-        entrance: &Entrance,
+        entrance: &Arc<Entrance>,
         outputs: Outputs,
         bytes: usize,
         id: Option<RecordId>,
     ) -> std::io::Result<()> {
+        let (bytes, events) = (bytes + EVENT_OVERHEAD, &outputs.events);
+        if let Some(batch) = &mut self.gathering
+            && batch.bytes + bytes <= BATCH_BYTES
+            && Arc::ptr_eq(&batch.entrance, entrance)
+            && outputs.named.is_empty()
+            && batch.outputs.events.origin() == events.origin()
+            && let Some(gathered) = Arc::get_mut(&mut batch.outputs.events)
+        {
+            gathered.extend_from(events, 0..events.len());
+            batch.outputs.rejects.extend(outputs.rejects);
+            batch.bytes += bytes;
+            batch.ids.extend(id);
+            return Ok(());
+        }
+        self.flush().await?;
+        let (entrance, ids) = (entrance.clone(), Vec::from_iter(id));
+        self.gathering = Some(Gathered { entrance, outputs, bytes, ids });
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> std::io::Result<()> {
+        let Some(Gathered { entrance, outputs, bytes, ids }) = self.gathering.take() else {
+            return Ok(());
+        };
         while self.bytes >= MAX_BYTES_IN_FLIGHT {
             self.settle_oldest().await?;
         }
-        let ((ack, receipt), bytes) = (Ack::new(), bytes + EVENT_OVERHEAD);
+        let (ack, receipt) = Ack::new();
         entrance.outlet.send(ack, || outputs).await;
         self.bytes += bytes;
-        self.sent.push_back((receipt, bytes, id));
+        self.sent.push_back((receipt, bytes, ids));
         while !self.sent.is_empty()
             && let Some(settled) = self.settle_oldest().now_or_never()
         {
@@ -223,11 +259,11 @@ impl InFlight {
     async fn settle_oldest(&mut self) -> std::io::Result<()> {
         let Some((receipt, ..)) = self.sent.front_mut() else { return Ok(()) };
         let outcome = receipt.await;
-        let (_, bytes, id) = self.sent.pop_front().expect("it was just awaited");
+        let (_, bytes, ids) = self.sent.pop_front().expect("it was just awaited");
         self.bytes -= bytes;
         self.has_failed |= outcome == Outcome::Retry;
-        match (outcome, id, &mut self.ledger) {
-            (Outcome::Delivered, Some(id), Some(ledger)) => ledger.add(id),
+        match (outcome, &mut self.ledger) {
+            (Outcome::Delivered, Some(ledger)) => ids.into_iter().try_for_each(|id| ledger.add(id)),
             _ => Ok(()),
         }
     }

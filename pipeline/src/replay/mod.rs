@@ -88,7 +88,7 @@ fn attach(plan: &mut Plan, input: Input, tally: Tally) {
             let port = add_source(plan, format!("{REPLAY_TO}{name}"), stand_in);
             plan.topology.reads[node].insert(port);
         }
-        entrances.insert(name, Entrance { outlet, decoder, reads_redacted });
+        entrances.insert(name, Entrance { outlet, decoder, reads_redacted }.into());
     }
     add_source(plan, "_replay".into(), Box::new(Feeder { input, entrances, tally }));
 }
