@@ -143,7 +143,9 @@ pub fn file_sink(name: &str, input: &str, file: &str) -> String {
 }
 
 pub fn sink(name: &str, input: &str, options: &str) -> String {
-    format!("[sinks.{name}]\ninputs = ['{input}']\nallow_unredacted = true\n{options}\n")
+    // It makes a disk buffer encrypt, so it is set only where it is needed.
+    let is_raw = input != "redactor";
+    format!("[sinks.{name}]\ninputs = ['{input}']\nallow_unredacted = {is_raw}\n{options}\n")
 }
 
 /// The options of a source and of a sink that reach each other at an address.
@@ -174,5 +176,10 @@ impl Link {
     pub fn fluent(address: SocketAddr) -> Self {
         let both = format!("type = 'fluent'\naddress = '{address}'");
         Self { source: both.clone(), sink: both }
+    }
+
+    /// One more of the sink's options.
+    pub fn with(self, option: &str) -> Self {
+        Self { sink: format!("{}\n{option}", self.sink), ..self }
     }
 }

@@ -17,7 +17,11 @@ pub enum Source {
     OtlpGrpc,
     OtlpProtobuf,
     OtlpJson,
+    OtlpGrpcGzip,
     Fluent,
+    FluentGzip,
+    /// A message and an acknowledgement for each event
+    FluentMessages,
     Kafka,
 }
 

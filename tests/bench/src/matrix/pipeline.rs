@@ -73,7 +73,10 @@ fn link(source: Source) -> anyhow::Result<Option<Link>> {
         Source::OtlpGrpc => Some(Link::otlp(address, "grpc")),
         Source::OtlpProtobuf => Some(Link::otlp(address, "http/protobuf")),
         Source::OtlpJson => Some(Link::otlp(address, "http/json")),
+        Source::OtlpGrpcGzip => Some(Link::otlp(address, "grpc").with("compression = 'gzip'")),
         Source::Fluent => Some(Link::fluent(address)),
+        Source::FluentGzip => Some(Link::fluent(address).with("compression = 'gzip'")),
+        Source::FluentMessages => Some(Link::fluent(address).with("mode = 'message'")),
     })
 }
 
@@ -84,7 +87,7 @@ fn configure(site: &Site, case: Case, source: &str, sink_options: &str) -> anyho
     }
     tables += &format!("[sources.in]\n{source}\n");
     let input = match case.source {
-        Source::OtlpGrpc | Source::OtlpProtobuf | Source::OtlpJson => {
+        Source::OtlpGrpc | Source::OtlpProtobuf | Source::OtlpJson | Source::OtlpGrpcGzip => {
             if case.module == Module::Redactor {
                 "in.logs"
             } else {
