@@ -2,7 +2,6 @@
 """Measure the file source, the disk buffer and the file sink on the `redact` workload. Linux only."""
 
 import argparse
-import itertools
 import os
 import shutil
 import statistics
@@ -18,7 +17,6 @@ REDACT = Path(__file__).with_name("redact.toml").read_text()
 BUFFERED = REDACT.replace(
     "[sinks.out]", '[sinks.out]\nbuffer = { type = "disk", max_size = "8 GB" }'
 )
-ENCRYPTED = BUFFERED.replace("[sinks.out]", "[sinks.out]\nallow_unredacted = true")
 EVENT = b'{"event_id":"1","schema_version":"1"}\n'
 
 
@@ -91,21 +89,6 @@ def count_lines(path: Path) -> int:
         return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
 
 
-def cost(bench: Bench) -> None:
-    """Medians of nine runs of each config, taken in turn."""
-    configs = {"no buffer": REDACT, "disk buffer": BUFFERED, "encrypted disk buffer": ENCRYPTED}
-    runs: dict[str, list[float]] = {name: [] for name in configs}
-    for _, (name, config) in itertools.product(range(9), configs.items()):
-        runs[name].append(bench.once(config, bench.corpus)[0])
-        bench.clear()
-    events, base = count_lines(bench.corpus), statistics.median(runs["no buffer"])
-    for name, seconds in runs.items():
-        median = statistics.median(seconds)
-        print(
-            f"{name}: {median / events * 1e6:.2f} CPU microseconds an event, {median / base - 1:+.0%}"
-        )
-
-
 def backlog(bench: Bench) -> None:
     """Fills the buffer while the sink is down, then restarts with the sink up."""
     bench.output.parent.touch()
@@ -166,7 +149,7 @@ def idle(bench: Bench) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (cost, backlog, latency, idle)}
+    measures = {measure.__name__: measure for measure in (backlog, latency, idle)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("sealpipe", type=Path, help="a release build")
