@@ -49,15 +49,16 @@ struct Tree {
 
 impl Embedded {
     pub fn open(dir: &Path) -> anyhow::Result<Self> {
+        // Keys are digests and `recent` has the hot ones, so a larger cache or memtable saves no CPU.
         let database = Database::builder(dir)
-            .cache_size(32 << 20)
+            .cache_size(8 << 20)
             .worker_threads(1)
             .max_journaling_size(128 << 20)
             .open()?;
         // Most reads are of keys that do not exist, and a filter in memory answers those.
         let options = || {
             KeyspaceCreateOptions::default()
-                .max_memtable_size(16 << 20)
+                .max_memtable_size(4 << 20)
                 .filter_block_pinning_policy(PinningPolicy::all(true))
                 .index_block_pinning_policy(PinningPolicy::all(true))
         };
