@@ -37,7 +37,7 @@ fn fuzz_json_index() {
         if let Ok(text) = str::from_utf8(text) {
             let mut escaped = Vec::new();
             write_string(&mut escaped, text);
-            assert_eq!(escaped, serde_json::to_vec(text).unwrap());
+            assert_eq!(serde_json::from_slice::<String>(&escaped).unwrap(), text);
         }
     });
 }

@@ -62,7 +62,8 @@ fn patch(
         let position = position.checked_sub(1).filter(|&position| position >= copied)?;
         let [start, end, word] = old_nodes[position];
         let inside = splices.iter().take_while(|(span, _)| span.end <= end as usize).count();
-        if inside == 0 || !is_scalar(word) {
+        let is_overrun = splices.get(inside).is_some_and(|(span, _)| span.start < end as usize);
+        if inside == 0 || is_overrun || !is_scalar(word) {
             return None;
         }
         let growth = splices.split_off(..inside)?.iter().fold(0u32, |growth, (span, text)| {

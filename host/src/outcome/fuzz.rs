@@ -53,7 +53,9 @@ fn fuzz_module_output() {
         events.push_with(&mut indexer, 99, 0, |text| text.extend(line.bytes())).unwrap();
     }
     let (events, limits) = (Arc::new(events), Limits::default());
-    let seeds: [&[u8]; 4] = [
+    let seeds: [&[u8]; 5] = [
+        // The second splice starts in the first one's string, and ends far past it.
+        b"\x04\x00\x06\x08\x03new\x04\x00\x08\x27\x01x",
         b"\x04\x00\x06\x08\x03new\x04\x00\x23\x26\x04\"\\/\"",
         b"\x04\x00\x0b\x0c\x07,\"x\":7,\x00\x01\x00\x00\x02{}",
         b"\x03\x01\x01\x00\x00\x01\x00\x01\x00\x03bad\x02\x00\x01\x00\x01n",

@@ -23,7 +23,10 @@ const SEEDS: [&str; 6] = [
 fn fuzz_redactor() {
     let (mut redactors, mut indexer) = (PROFILES.map(redactor), Indexer::new(100));
     sealpipe_fuzz::run(SEEDS, move |text| {
-        let Ok(text) = str::from_utf8(text) else { return };
+        // libFuzzer learns the secret from comparisons, and would plant it with no prefix.
+        let Some(text) = str::from_utf8(text).ok().filter(|text| !text.contains(RANDOM)) else {
+            return;
+        };
         let event = text.replace('§', &format!(" sk-{RANDOM} "));
         let write = |out: &mut Vec<u8>| out.extend(event.bytes());
         if DocumentBuf::default().push_with(&mut indexer, usize::MAX, write).is_err() {
