@@ -178,3 +178,16 @@ fn a_secret_that_a_runtime_cut_in_two_is_masked() {
         assert_eq!(masked.count(), count, "{format}");
     }
 }
+
+#[test]
+fn every_part_of_a_joined_line_that_is_rejected_is_kept() {
+    let config = UNWRAPPED.replace("unwrap = true", "unwrap = true\nrequire_json = true");
+    let project = Project::new(&config);
+    let part = |text, flag| json!({"message": text, "logtag": flag, "stream": "stdout"});
+    project.write(
+        "in.log",
+        format!("{}\n{}\n{}\n", part("not ", "P"), part("JSON ", "P"), part("at all", "F")),
+    );
+    let ran = project.run_once();
+    assert_eq!((ran.count("rejected"), ran.count("filtered").unwrap_or(0)), (Some(3), 0));
+}

@@ -26,6 +26,8 @@ pub enum Fate {
     /// The last part, with the raw text of those before it.
     Last(Vec<u8>),
     Incomplete,
+    /// A part of a line that a later step rejects.
+    Refused(Reason),
 }
 
 #[derive(Default)]
@@ -46,8 +48,10 @@ struct Record<'a> {
 }
 
 impl Unwrapper {
-    pub fn join(&mut self, batch: Documents<'_>) {
+    /// Returns the earlier parts and the last of each line that it has joined.
+    pub fn join(&mut self, batch: Documents<'_>) -> Vec<(Vec<usize>, usize)> {
         self.fates.clear();
+        let mut joined = Vec::new();
         // By stream: the parts so far, their text, and whether one is missing.
         let mut open: HashMap<_, (Vec<usize>, Vec<u8>, bool)> = HashMap::new();
         for (index, root) in batch.roots().enumerate() {
@@ -70,10 +74,16 @@ impl Unwrapper {
             } else if has_gap {
                 self.fates[index] = Fate::Incomplete;
             } else {
-                parts.into_iter().for_each(|part| self.fates[part] = Fate::Joined);
+                parts.iter().for_each(|&part| self.fates[part] = Fate::Joined);
                 self.fates[index] = Fate::Last(text);
+                joined.extend((!parts.is_empty()).then_some((parts, index)));
             }
         }
+        joined
+    }
+
+    pub fn refuse(&mut self, parts: &[usize], reason: &Reason) {
+        parts.iter().for_each(|&part| self.fates[part] = Fate::Refused(reason.clone()));
     }
 
     /// An event that is no such record is left as it is.
@@ -87,6 +97,7 @@ impl Unwrapper {
             Fate::Whole => &[][..],
             Fate::Last(before) => before,
             Fate::Joined => return Ok(Fate::Joined),
+            Fate::Refused(reason) => return Err(reason.clone()),
             Fate::Incomplete => {
                 let message = "it is a part of a long line whose other parts did not come with it";
                 return Err(Reason::new(INCOMPLETE_LINE, message));

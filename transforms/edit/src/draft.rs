@@ -1,49 +1,53 @@
 //! An event between steps. It is written out and indexed again only if a step follows one that changed it.
 
-use sealpipe_sdk::Event;
 use sealpipe_sdk::json::{Editor, Indexer, Node, Value};
 
-pub struct Draft<'a, 'event> {
-    event: &'a mut Event<'event>,
+pub struct Draft<'a> {
+    text: &'a [u8],
+    root: Value<'a>,
+    editor: &'a mut Editor,
     indexer: &'a mut Indexer,
-    /// The text and index that the event's editor refers to, if not the event's own.
+    /// The text and index that the editor refers to, if not the event's own.
     rewritten: Option<(Vec<u8>, Vec<Node>)>,
 }
 
-impl<'a, 'event> Draft<'a, 'event> {
-    pub fn new(event: &'a mut Event<'event>, indexer: &'a mut Indexer) -> Self {
-        Self { event, indexer, rewritten: None }
+impl<'a> Draft<'a> {
+    pub fn new(
+        text: &'a [u8],
+        root: Value<'a>,
+        editor: &'a mut Editor,
+        indexer: &'a mut Indexer,
+    ) -> Self {
+        Self { text, root, editor, indexer, rewritten: None }
     }
 
     /// Shows `change` the event as the earlier steps left it.
     pub fn step<T>(&mut self, change: impl FnOnce(Value<'_>, &mut Editor) -> T) -> T {
-        if !self.event.edit().is_empty() {
+        if !self.editor.is_empty() {
             let text = self.write();
             let mut nodes = Vec::with_capacity(text.len() / 8);
             self.indexer.index(&text, &mut nodes).expect("each step writes JSON");
             self.rewritten = Some((text, nodes));
         }
-        let root = self
-            .rewritten
-            .as_ref()
-            .map_or(self.event.root(), |(text, nodes)| Value::root(text, nodes));
-        change(root, self.event.edit())
+        let root =
+            self.rewritten.as_ref().map_or(self.root, |(text, nodes)| Value::root(text, nodes));
+        change(root, self.editor)
     }
 
     pub fn finish(mut self) {
         if self.rewritten.is_some() {
-            let (text, whole) = (self.write(), 0..self.event.text().len());
-            self.event.edit().splice_with(whole, |out| out.extend_from_slice(&text));
+            let text = self.write();
+            self.editor.splice_with(0..self.text.len(), |out| out.extend_from_slice(&text));
         }
     }
 
     fn write(&mut self) -> Vec<u8> {
         let (text, root) = match &self.rewritten {
             Some((text, nodes)) => (&text[..], Value::root(text, nodes)),
-            None => (self.event.text(), self.event.root()),
+            None => (self.text, self.root),
         };
         let mut written = Vec::with_capacity(text.len() + 128);
-        self.event.edit().write(text, root, &mut written);
+        self.editor.write(text, root, &mut written);
         written
     }
 }

@@ -43,7 +43,7 @@ impl Embedded {
         Ok(Self { parse: parse.collect::<Result<_, _>>()?, merge: merge.transpose()?, parser })
     }
 
-    pub fn apply(&mut self, draft: &mut Draft<'_, '_>) -> Result<(), Reason> {
+    pub fn apply(&mut self, draft: &mut Draft<'_>) -> Result<(), Reason> {
         for path in &self.parse {
             draft.step(|root, editor| {
                 let Some(Member { value, .. }) = path.find(root) else { return Ok(()) };

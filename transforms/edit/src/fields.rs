@@ -75,7 +75,7 @@ impl Fields {
             .map_or(Ok(()), |path| refuse(path, "is both removed and part of a `rename`"))
     }
 
-    pub fn apply(&self, draft: &mut Draft<'_, '_>) -> Result<(), Reason> {
+    pub fn apply(&self, draft: &mut Draft<'_>) -> Result<(), Reason> {
         let mut moved = Vec::new();
         if !self.rename.is_empty() || !self.remove.is_empty() {
             draft.step(|root, editor| {

@@ -13,7 +13,7 @@ mod path;
 #[cfg(test)]
 mod tests;
 
-use sealpipe_sdk::json::{Documents, Indexer};
+use sealpipe_sdk::json::{Documents, Editor, Indexer, Value};
 use sealpipe_sdk::{ConfigError, Configure, Event, Reason, Setup, Transform, Verdict};
 
 use crate::container::{Fate, Unwrapper};
@@ -44,20 +44,31 @@ impl Configure for Edit {
 
 impl Transform for Edit {
     fn prepare(&mut self, batch: Documents<'_>) {
-        if let Some(unwrapper) = &mut self.unwrapper {
-            unwrapper.join(batch);
+        let joined = self.unwrapper.as_mut().map(|unwrapper| unwrapper.join(batch));
+        // A reject keeps only its own part, so a line is tried before its earlier parts are left out.
+        for (parts, last) in joined.into_iter().flatten() {
+            let tried = self.edit(last, batch.line(last), batch.root(last), &mut Editor::default());
+            if let (Err(reason), Some(unwrapper)) = (tried, &mut self.unwrapper) {
+                unwrapper.refuse(&parts, &reason);
+            }
         }
     }
 
     fn apply(&mut self, event: &mut Event<'_>) -> Verdict {
-        self.edit(event).unwrap_or_else(Verdict::Reject)
+        self.edit(event.index(), event.text(), event.root(), event.edit())
+            .unwrap_or_else(Verdict::Reject)
     }
 }
 
 impl Edit {
-    fn edit(&mut self, event: &mut Event<'_>) -> Result<Verdict, Reason> {
-        let index = event.index();
-        let mut draft = Draft::new(event, &mut self.indexer);
+    fn edit(
+        &mut self,
+        index: usize,
+        text: &[u8],
+        root: Value<'_>,
+        editor: &mut Editor,
+    ) -> Result<Verdict, Reason> {
+        let mut draft = Draft::new(text, root, editor, &mut self.indexer);
         if let Some(unwrapper) = &mut self.unwrapper
             && draft.step(|root, editor| unwrapper.unwrap(index, root, editor))? == Fate::Joined
         {
