@@ -186,10 +186,12 @@ impl Running {
     }
 
     /// Findings from a share of the input would be false, unless the state is shared too.
+    fn lacks_input(&mut self) -> bool {
+        !self.state().is_shared() && self.detector.progress.borrow().iter().any(Progress::is_split)
+    }
+
     async fn wait_for_whole_input(&mut self) -> anyhow::Result<()> {
-        while !self.state().is_shared()
-            && self.detector.progress.borrow().iter().any(Progress::is_split)
-        {
+        while self.lacks_input() {
             anyhow::ensure!(!self.context.once, Stalled(SPLIT_INPUT.into()));
             let pause = tokio::time::sleep(self.outage.failed(SPLIT_INPUT).min(HOUSEKEEPING_EVERY));
             if self.context.stop.run_until_cancelled(pause).await.is_none() {
@@ -244,6 +246,9 @@ impl Running {
 
     /// True if there is more to do at once.
     async fn keep_house(&mut self) -> anyhow::Result<bool> {
+        if self.lacks_input() {
+            return Ok(false);
+        }
         let progress =
             self.detector.progress.borrow().iter().map(Progress::reached).min().unwrap_or_default();
         // A source with nothing more to come is caught up for ever.

@@ -130,6 +130,7 @@ impl SourceConfig for KafkaConfig {
         };
         let mut own = vec![
             ("group.id", self.group_id.as_str()),
+            ("check.crcs", "true"),
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
             // Any other choice moves past missing offsets without a word.

@@ -183,6 +183,11 @@ impl Reader {
             // It comes again with each fetch, for as long as no good batch follows.
             Problem(Code::BadMessage | Code::NotImplemented) => {
                 if self.damage_reported_at.is_none_or(|at| at.elapsed() >= QUIET) {
+                    if self.once && self.damage_reported_at.is_some() {
+                        return Err(Break::GiveUp(anyhow!(
+                            "the brokers keep sending damaged messages"
+                        )));
+                    }
                     self.damage_reported_at = Some(Instant::now());
                     self.assignment.report_gap(
                         "messages are damaged, or in an unknown format, and may be passed over",
