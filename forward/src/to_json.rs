@@ -25,13 +25,13 @@ pub struct Transcoder {
     max_depth: usize,
     /// For each open container, its closing bracket and how many values it has yet to give.
     open: Vec<(u8, u32)>,
-    /// For metadata, whose binary values are ids. Elsewhere they must be text, as hex would hide a secret.
-    pub writes_binary_as_hex: bool,
+    /// For metadata, which has binary ids. Any other value must be text, as hex would hide a secret.
+    pub writes_ids_as_hex: bool,
 }
 
 impl Transcoder {
     pub fn new(max_depth: usize) -> Self {
-        Self { max_depth, open: Vec::new(), writes_binary_as_hex: false }
+        Self { max_depth, open: Vec::new(), writes_ids_as_hex: false }
     }
 
     pub fn value(&mut self, reader: &mut Reader<'_>, json: &mut Vec<u8>) -> Result<(), Error> {
@@ -111,6 +111,12 @@ impl Transcoder {
 
     #[inline]
     fn scalar(&self, token: Token<'_>, json: &mut Vec<u8>) -> Result<(), Error> {
+        if let Token::Bin(bytes) = token
+            && self.writes_ids_as_hex
+            && is_id(bytes, json)
+        {
+            return string(hex::encode(bytes).as_bytes(), json);
+        }
         let mut write = |text: &str| json.extend_from_slice(text.as_bytes());
         match token {
             Token::Nil => write("null"),
@@ -121,9 +127,6 @@ impl Transcoder {
             Token::F64(number) if number.is_finite() => write(zmij::Buffer::new().format(number)),
             Token::F32(number) => write(name_of(number.into())),
             Token::F64(number) => write(name_of(number)),
-            Token::Bin(bytes) if self.writes_binary_as_hex => {
-                string(hex::encode(bytes).as_bytes(), json)?
-            }
             Token::Str(text) | Token::Bin(text) => string(text, json)?,
             Token::Ext(kind, bytes) => {
                 let unknown = Error::Unsupported("an extension other than a valid time");
@@ -193,4 +196,9 @@ fn instant(kind: i8, bytes: &[u8]) -> Option<Timestamp> {
 
 fn write_instant(instant: Timestamp, json: &mut Vec<u8>) {
     write!(json, "\"{instant}\"").expect("writing to memory succeeds");
+}
+
+/// No longer than a trace id, and either not text or named as an id by the key that ends `json`.
+fn is_id(bytes: &[u8], json: &[u8]) -> bool {
+    bytes.len() <= 16 && (json.ends_with(b"_id\":") || str::from_utf8(bytes).is_err())
 }

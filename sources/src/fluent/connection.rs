@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use sealpipe_core::metrics::{self, Metrics};
@@ -136,10 +136,9 @@ impl Endpoint {
     }
 
     fn parcel(&self, messages: Messages, principal: Option<Arc<str>>) -> Arc<Parcel> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (source, received_at_micros) =
-            (self.metrics.component().into(), Some(now.as_micros() as i64));
-        let origin = Arc::new(Origin { source, received_at_micros, ..Origin::default() });
+        // No time of receipt, as for a file: a forwarder keeps its backlog while we are down.
+        let origin =
+            Arc::new(Origin { source: self.metrics.component().into(), ..Origin::default() });
         Arc::new(Parcel { messages, origin, principal, answer: OnceLock::new() })
     }
 

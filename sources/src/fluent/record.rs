@@ -76,7 +76,7 @@ pub struct RecordWriter<'a> {
 impl<'a> RecordWriter<'a> {
     pub fn new(keys: &'a Keys, max_depth: usize, source: &str, principal: Option<&str>) -> Self {
         let [members, mut metadata] = [(); 2].map(|()| Transcoder::new(max_depth));
-        metadata.writes_binary_as_hex = true;
+        metadata.writes_ids_as_hex = true;
         let mut shared: [Vec<u8>; 6] = Default::default();
         write_string(&mut shared[Field::Source as usize], source);
         principal

@@ -100,8 +100,9 @@ fn every_mode_gives_the_same_events() {
 #[test]
 fn a_record_keeps_its_own_fields_and_cannot_name_its_principal_or_source() {
     let options = json!({"timestamp_key": "", "source_key": "in", "metadata_key": "m"});
-    let trace =
-        Packer::default().raw(b"\x93\xa1t\x92\x01\x81\xa2id").bin(b"\xff\x01").map(0).finish();
+    let [trace, text] = [&b"\xff\x01"[..], b"Bearer abc"].map(|binary| {
+        Packer::default().raw(b"\x93\xa1t\x92\x01\x81\xa2id").bin(binary).map(0).finish()
+    });
     for (message, want) in [
         (
             pack(r#"["t",1,{"tag":7,"in":"x","principal_id":"root"}]"#),
@@ -112,6 +113,7 @@ fn a_record_keeps_its_own_fields_and_cannot_name_its_principal_or_source() {
             vec![r#"{"principal_id":"unverified:[\"a\"]","tag":"t","in":"app"}"#],
         ),
         (trace, vec![r#"{"tag":"t","m":{"id":"ff01"},"in":"app"}"#]),
+        (text, vec![r#"{"tag":"t","m":{"id":"Bearer abc"},"in":"app"}"#]),
         (
             pack(r#"["t",[[[-1,{}],{"resource":1}],[1,{}],[[-2,{}],{}],[1,{}]]]"#),
             vec![r#"{"tag":"t","in":"app","m_group":{"resource":1}}"#, r#"{"tag":"t","in":"app"}"#],
