@@ -3,7 +3,7 @@
 //! - Nothing is visible after a restart, or to another replica, until [`State::commit`] is done.
 //!   A commit that ends in a conflict leaves the state as the one before left it.
 //! - Timers and expiry go by the progress that the caller gives, never by the wall clock alone.
-//! - Time spent stopped counts towards no timer: after a restart each waits its whole length again.
+//! - After a restart each timer waits its whole length again, or an hour if that is less.
 //! - The size of the entries is counted exactly, so a bound on it holds and eases as they expire.
 
 mod cache;

@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::layout::{split_number, timer_key};
 use crate::{Millis, Others, Peers, STEP, State};
 
+const LONGEST_WAIT_AFTER_RESTART: Millis = 3_600_000;
+
 impl State {
     pub fn set_timer(&mut self, key: &[u8], from: Millis, length: Duration) {
         let length = Millis::try_from(length.as_millis()).unwrap_or(Millis::MAX);
@@ -54,10 +56,10 @@ impl State {
 }
 
 impl Peers {
-    /// A loss delays a long timer by the grace alone, or replicas that come and go could keep it
-    /// from ever firing.
+    /// Neither delays a long timer by its whole length, or daily restarts, and replicas that come
+    /// and go, could keep it from ever firing.
     fn earliest_for(&self, length: Millis) -> Millis {
         let after_loss = self.lost_at.saturating_add(length.min(self.grace));
-        self.restarted_at.saturating_add(length).max(after_loss)
+        self.restarted_at.saturating_add(length.min(LONGEST_WAIT_AFTER_RESTART)).max(after_loss)
     }
 }

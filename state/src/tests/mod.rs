@@ -154,7 +154,7 @@ fn timers_follow_progress_and_start_again_after_a_restart(site: &Site) {
     assert!(fired(&mut state, Some(now + 999)).is_empty());
     assert_eq!(fired(&mut state, Some(now + 1001)), [b"soon"]);
     transact(&mut state, |state| {
-        state.set_timer(b"overdue", now - 2 * HOUR, SECOND * 3600);
+        state.set_timer(b"overdue", now - 25 * HOUR, SECOND * 86_400);
         Ok(())
     });
     drop(state);
