@@ -198,8 +198,9 @@ impl Open {
         self.subscriptions.remove(&(scope, uri))
     }
 
-    pub fn take_subscriptions(&mut self, scope: Scope) -> Vec<Subscription> {
-        let keys = (scope, *DIGESTS.start())..=(scope, *DIGESTS.end());
+    pub fn take_subscriptions(&mut self, scope: Option<Scope>) -> Vec<Subscription> {
+        let (first, last) = bounds(scope);
+        let keys = (first, *DIGESTS.start())..=(last, *DIGESTS.end());
         self.subscriptions.extract_if(keys, |_, _| true).map(|(_, known)| known).collect()
     }
 }

@@ -123,16 +123,17 @@ impl Tracker {
 
     pub fn end_scope(&self, scope: Scope, ending: &Ending) {
         self.fail_where(Some(scope), ending, |_, _| true);
-        self.unless_closed(|| {
-            let subscriptions = self.open().take_subscriptions(scope);
-            for subscription in subscriptions {
-                let opening =
-                    Opening { method: "sealpipe/subscription_ended", ..Opening::default() };
-                let operation = self.recorder.witness(subscription.caller, &opening);
-                note_subscription(&operation, &subscription.id, Outcome::Cancelled);
-                operation.finish(Outcome::Completed, Fields::default());
-            }
-        });
+        self.unless_closed(|| self.end_subscriptions(Some(scope)));
+    }
+
+    fn end_subscriptions(&self, scope: Option<Scope>) {
+        let subscriptions = self.open().take_subscriptions(scope);
+        for subscription in subscriptions {
+            let opening = Opening { method: "sealpipe/subscription_ended", ..Opening::default() };
+            let operation = self.recorder.witness(subscription.caller, &opening);
+            note_subscription(&operation, &subscription.id, Outcome::Cancelled);
+            operation.finish(Outcome::Completed, Fields::default());
+        }
     }
 
     pub fn sweep(&self, now: Instant) {
@@ -151,6 +152,7 @@ impl Tracker {
             .take(None, |_, _| true)
             .into_iter()
             .for_each(|pending| give_up(pending, &ending));
+        self.end_subscriptions(None);
         self.recorder.close()
     }
 

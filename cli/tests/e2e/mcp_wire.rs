@@ -92,6 +92,7 @@ fn http_passes_messages_unchanged_and_follows_a_session() {
         (form, "code=s3cret", whole("404 Not Found", "")),
         (post, subscribe, whole("200 OK", done)),
         ("DELETE /mcp HTTP/1.1", "", whole("200 OK", "")),
+        (post, subscribe, whole("200 OK", done)),
     ];
     let (project, listener) = (project(), TcpListener::bind("127.0.0.1:0").unwrap());
     let (proxy, address) =
@@ -132,8 +133,10 @@ fn http_passes_messages_unchanged_and_follows_a_session() {
         "pay completed",
         "resources/subscribe completed",
         "sealpipe/subscription_ended completed",
+        "resources/subscribe completed",
         "pay failed server_unreachable",
         "sealpipe/invalid denied too_large",
+        "sealpipe/subscription_ended completed",
     ];
     assert_eq!(endings(&project), want);
     assert_all_reconcile(&project);
