@@ -84,7 +84,9 @@ impl Line {
         };
         for pair in list.items(field) {
             if let [Some(key), Some(value)] = pair?.fields(PAIR)?
-                && *key.text() == *EVENT_NAME.as_bytes()
+                && [EVENT_NAME, "gen_ai.event.name"]
+                    .iter()
+                    .any(|name| *key.text() == *name.as_bytes())
             {
                 write_key(&mut self.out, EVENT_NAME);
                 return self.any(value);

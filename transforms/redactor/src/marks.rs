@@ -22,7 +22,8 @@ impl Marks {
     pub fn add(&mut self, key: Value<'_>, scopes: Scopes) {
         let key = key.decoded();
         // `event.name` speaks for its whole record, and `part.0.type` only for `part.0`.
-        match key.iter().rposition(|&byte| byte == b'.').filter(|_| *key != *b"event.name") {
+        let is_event_name = matches!(&*key, b"event.name" | b"gen_ai.event.name");
+        match key.iter().rposition(|&byte| byte == b'.').filter(|_| !is_event_name) {
             Some(dot) => {
                 let flattened = self.flattened.get_or_insert_default();
                 *flattened.entry(key[..dot].to_vec()).or_default() |= scopes;

@@ -45,6 +45,8 @@ fn spans_and_log_records_lose_their_content_and_keep_their_counts() {
         "{}",
         "#",
         &[
+            r#"{"attributes":{"mlflow.spanInputs":"«a»","gcp.vertex.agent.tool_call_args":"«a»","tool.parameters":"«a»"}}"#,
+            r#"{"prompt_variables":"«a»","guardrail_information":[{"match_details":"«a»"}]}"#,
             r#"{"event_name":"gen_ai.content.prompt","body":"«a»","attributes":{"gen_ai.system":"openai"}}"#,
             r#"{"events":[{"name":"gen_ai.choice","attributes":{"message":"«a»","finish_reason":"stop"}}],"status":{"message":"timed out"}}"#,
             r#"{"attributes":{"agent_name":"a","final_result":"«Paris»","gen_ai.usage.cache_read.input_tokens":3},"final_result":"passed"}"#,
