@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sealpipe_json::{DocumentBuf, Documents, Error, Indexer, MAX_DOCUMENT_BYTES, Splice};
 use serde::{Deserialize, Serialize};
 
-use crate::{Ack, Spares};
+use crate::{Ack, Outlet, Spares, spares};
 
 static SPARES: Spares<DocumentBuf> = Spares::new();
 
@@ -54,7 +54,15 @@ impl Events {
     /// Room for about this much text and this many keys and values.
     pub fn with_capacity(origin: Arc<Origin>, text: usize, nodes: usize) -> Self {
         let mut documents = SPARES.take(text);
-        documents.reserve(text, nodes);
+        // All of one size, so that a spare seldom has to move and leave a hole.
+        if spares::is_about_a_batch(text) {
+            documents.reserve(
+                text.max(Outlet::BATCH_BYTES * 3 / 2),
+                nodes.max(Outlet::BATCH_BYTES / 12),
+            );
+        } else {
+            documents.reserve(text, nodes);
+        }
         Self { origin, documents, offsets: Vec::new() }
     }
 

@@ -41,6 +41,6 @@ impl<T: Default> Default for Spares<T> {
 }
 
 /// Queues count what a buffer holds, so a small batch must not take a large one.
-fn is_about_a_batch(bytes: usize) -> bool {
+pub(crate) fn is_about_a_batch(bytes: usize) -> bool {
     (Outlet::BATCH_BYTES * 3 / 4..=Outlet::BATCH_BYTES * 4).contains(&bytes)
 }
