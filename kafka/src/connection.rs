@@ -119,9 +119,7 @@ fn address(host: &str) -> Option<IpAddr> {
 }
 
 fn is_loopback(server: &str) -> bool {
-    server.rsplit_once(':').is_some_and(|(host, _)| {
-        host == "localhost" || address(host).is_some_and(|ip| ip.to_canonical().is_loopback())
-    })
+    server.rsplit_once(':').is_some_and(|(host, _)| sealpipe_network::is_loopback_host(host))
 }
 
 pub fn check_topic(key: &str, name: &str) -> Result<(), OptionError> {

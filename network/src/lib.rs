@@ -6,8 +6,8 @@ mod failure;
 mod options;
 mod tls;
 
-pub use client::{Endpoint, Response, is_loopback};
+pub use client::{Endpoint, Response, is_loopback, is_loopback_host};
 pub use failure::{Failure, FailureKind};
 pub use options::refuse_template;
 pub use reqwest::Url;
-pub use tls::{TlsOptions, read_pem};
+pub use tls::{TlsOptions, read_pem, read_pem_items};

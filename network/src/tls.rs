@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use reqwest::{Certificate, ClientBuilder, Identity};
+use rustls::pki_types::pem::PemObject;
 use schemars::JsonSchema;
 use sealpipe_core::OptionError;
 use serde::Deserialize;
@@ -78,4 +79,22 @@ pub fn read_pem(key: &str, path: &Path) -> Result<String, OptionError> {
         OptionError::new(key, format!("cannot read the file: {error}"), "give a PEM file's path")
     })?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The items of one kind, such as "certificate", of which there must be at least one.
+pub fn read_pem_items<T: PemObject>(
+    key: &str,
+    kind: &str,
+    base_dir: &Path,
+    path: Option<&PathBuf>,
+) -> Result<Vec<T>, OptionError> {
+    let refuse = |problem: String| {
+        OptionError::new(key, problem, format!("give the path of a PEM file with the {kind}"))
+    };
+    let path = path.ok_or_else(|| refuse("it is missing".into()))?;
+    T::pem_slice_iter(read_pem(key, &base_dir.join(path))?.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|items| !items.is_empty())
+        .ok_or_else(|| refuse(format!("the file holds no {kind}")))
 }

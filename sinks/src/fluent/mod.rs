@@ -9,7 +9,6 @@ mod encoder;
 mod tests;
 mod tls;
 
-use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
@@ -165,9 +164,7 @@ fn host_of(address: &str) -> Result<(&str, bool), OptionError> {
     let (host, _) = parts.ok_or_else(|| {
         OptionError::new("address", "not a host and a port", "write it as HOST:24224")
     })?;
-    let host = host.trim_matches(['[', ']']);
-    let is_loopback = host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
-    Ok((host, is_loopback || host == "localhost"))
+    Ok((host.trim_matches(['[', ']']), sealpipe_network::is_loopback_host(host)))
 }
 
 struct Fluent {

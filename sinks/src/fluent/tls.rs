@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use schemars::JsonSchema;
 use sealpipe_core::OptionError;
-use sealpipe_network::read_pem;
+use sealpipe_network::read_pem_items;
 use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -74,9 +73,12 @@ impl Connector {
         let TlsOptions { ca_file, crt_file, key_file, .. } = &self.options;
         let mut roots = self.system_roots.clone();
         if ca_file.is_some() || roots.is_empty() {
-            roots.add_parsable_certificates(
-                self.read::<CertificateDer<'_>>("tls.ca_file", ca_file.as_ref())?,
-            );
+            roots.add_parsable_certificates(read_pem_items::<CertificateDer<'_>>(
+                "tls.ca_file",
+                "certificate",
+                &self.base_dir,
+                ca_file.as_ref(),
+            )?);
         }
         let unusable = |error: rustls::Error| {
             OptionError::new(
@@ -93,32 +95,14 @@ impl Connector {
         if crt_file.is_none() && key_file.is_none() {
             return Ok(builder.with_no_client_auth());
         }
-        let chain = self.read("tls.crt_file", crt_file.as_ref())?;
-        let mut keys: Vec<PrivateKeyDer<'_>> =
-            self.read("tls.key_file", key_file.as_ref().or(crt_file.as_ref()))?;
+        let chain =
+            read_pem_items("tls.crt_file", "certificate", &self.base_dir, crt_file.as_ref())?;
+        let mut keys: Vec<PrivateKeyDer<'_>> = read_pem_items(
+            "tls.key_file",
+            "unencrypted private key",
+            &self.base_dir,
+            key_file.as_ref().or(crt_file.as_ref()),
+        )?;
         builder.with_client_auth_cert(chain, keys.remove(0)).map_err(unusable)
-    }
-
-    /// At least one item.
-    fn read<T: PemObject>(
-        &self,
-        option: &str,
-        path: Option<&PathBuf>,
-    ) -> Result<Vec<T>, OptionError> {
-        let refuse = |problem| {
-            OptionError::new(
-                option,
-                problem,
-                "give a PEM file's path, and a key without a password",
-            )
-        };
-        let pem =
-            read_pem(option, &self.base_dir.join(path.ok_or_else(|| refuse("it is missing"))?))?;
-        let items: Vec<T> = T::pem_slice_iter(pem.as_bytes()).flatten().collect();
-        if items.is_empty() {
-            Err(refuse("the file holds nothing of this kind"))
-        } else {
-            Ok(items)
-        }
     }
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection};
 use schemars::JsonSchema;
 use sealpipe_core::OptionError;
+use sealpipe_network::read_pem_items;
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 
@@ -52,7 +52,8 @@ impl TlsOptions {
         let provider = Arc::new(default_provider());
         let clients = if self.verifies_clients() {
             let mut roots = RootCertStore::empty();
-            let authorities = read("tls.ca_file", "certificate", base_dir, self.ca_file.as_ref())?;
+            let authorities =
+                read_pem_items("tls.ca_file", "certificate", base_dir, self.ca_file.as_ref())?;
             roots.add_parsable_certificates(authorities);
             let verifier =
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
@@ -64,10 +65,10 @@ impl TlsOptions {
             WebPkiClientVerifier::no_client_auth()
         };
         let chain: Vec<CertificateDer<'_>> =
-            read("tls.crt_file", "certificate", base_dir, self.crt_file.as_ref())?;
+            read_pem_items("tls.crt_file", "certificate", base_dir, self.crt_file.as_ref())?;
         let key_file = self.key_file.as_ref().or(self.crt_file.as_ref());
         let mut keys: Vec<PrivateKeyDer<'_>> =
-            read("tls.key_file", "unencrypted private key", base_dir, key_file)?;
+            read_pem_items("tls.key_file", "unencrypted private key", base_dir, key_file)?;
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|builder| {
@@ -78,26 +79,6 @@ impl TlsOptions {
             OptionError::new("tls", error.to_string(), fix)
         })
     }
-}
-
-/// At least one item. The path is not quoted, since Vector allows a key's own text in its place.
-fn read<T: PemObject>(
-    option: &str,
-    kind: &str,
-    base_dir: &Path,
-    path: Option<&PathBuf>,
-) -> Result<Vec<T>, OptionError> {
-    let refuse = |problem: String| {
-        OptionError::new(option, problem, format!("give the path of a PEM file with the {kind}"))
-    };
-    let path = path.ok_or_else(|| refuse("it is missing".into()))?;
-    let text = std::fs::read(base_dir.join(path))
-        .map_err(|error| refuse(format!("cannot read the file: {error}")))?;
-    T::pem_slice_iter(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|items| !items.is_empty())
-        .ok_or_else(|| refuse(format!("the file holds no {kind}")))
 }
 
 /// The first URI among the verified certificate's alternative names, or else the first DNS name.
