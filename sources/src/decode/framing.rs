@@ -126,6 +126,7 @@ impl Boundaries {
         let new = &text[at..];
         // Counting is several times as fast as stopping at each.
         if self.method == Method::NewlineDelimited
+            && self.text_lines.is_none()
             && memchr::memchr_iter(b'\n', new).count() <= max_events
         {
             return Vec::from_iter(memchr::memrchr(b'\n', new).map(|last| at + last + 1));
