@@ -378,6 +378,15 @@ fn answers_are_read_as_they_were_written() {
     assert_eq!(delay(answer::status(8, "too large", Protobuf)), None);
 }
 
+#[test]
+fn json_that_holds_something_but_no_resources_is_refused() {
+    for (body, is_taken) in
+        [("{}", true), (r#"{"resourceLogs":[],"new":1}"#, true), (r#"{"resourceSpans":[]}"#, false)]
+    {
+        assert_eq!(decode((Logs, Json), body).is_ok(), is_taken, "{body}");
+    }
+}
+
 /// The first byte picks the signal and the encoding. Events come back from the request that they make.
 #[test]
 fn fuzz_otlp() {

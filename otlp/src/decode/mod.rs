@@ -43,6 +43,8 @@ pub enum Refused {
     Malformed(Malformed),
     #[error("the request is not valid JSON: {0}")]
     Json(#[from] sealpipe_json::Error),
+    #[error("the request has no `resourceLogs` or `resourceSpans` that suits this path")]
+    NoResources,
     #[error("the request holds more than `max_request_events`; send smaller batches")]
     TooManyEvents,
     #[error("the request's events come to more than `max_decoded_bytes`; send smaller batches")]
@@ -85,7 +87,7 @@ impl Decoder {
             rejected_bytes: 0,
         };
         match encoding {
-            Encoding::Protobuf => batch.request(Wire::new(body))?,
+            Encoding::Protobuf => _ = batch.request(Wire::new(body))?,
             Encoding::Json => {
                 let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
                 let mut nodes = self.room_for_index(body)?;
@@ -93,7 +95,11 @@ impl Decoder {
                 if let Some(offset) = facts.duplicate_key {
                     return Err(Problem::DuplicateKey.at(offset).into());
                 }
-                batch.request(json::message(sealpipe_json::Value::root(body, &nodes))?)?;
+                let root = json::message(sealpipe_json::Value::root(body, &nodes))?;
+                // Unknown fields are passed over, but success for these would lose all that was sent.
+                if !batch.request(root)? && root.members().any(|(_, value)| !value.is_null()) {
+                    return Err(Refused::NoResources);
+                }
             }
         }
         Ok(Decoded { events: batch.events, rejects: batch.rejects })
@@ -123,9 +129,11 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    fn request<'a, E: Encoded<'a>>(&mut self, request: E) -> Result<(), Refused> {
+    /// Returns whether it has a list of resources.
+    fn request<'a, E: Encoded<'a>>(&mut self, request: E) -> Result<bool, Refused> {
         let layout = self.signal.layout();
         let [resources] = request.fields(layout.request)?;
+        let has_resources = resources.is_some();
         for by_resource in resources.into_iter().flat_map(|all| all.items(&layout.request[0])) {
             let (resource, scopes) = self.group(by_resource?, layout.by_resource)?;
             for by_scope in scopes {
@@ -135,7 +143,7 @@ impl Batch<'_> {
                 }
             }
         }
-        Ok(())
+        Ok(has_resources)
     }
 
     /// The member that each event of a group has, and what the group holds.

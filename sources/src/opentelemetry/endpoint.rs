@@ -153,7 +153,7 @@ impl Endpoint {
 impl From<Refused> for Refusal {
     fn from(cause: Refused) -> Self {
         let like = match cause {
-            Refused::Malformed(_) | Refused::Json(_) => Self::FRAME,
+            Refused::Malformed(_) | Refused::Json(_) | Refused::NoResources => Self::FRAME,
             Refused::TooManyEvents => Self::TOO_MANY_EVENTS,
             Refused::TooLarge => Self::TOO_LARGE,
         };
