@@ -23,6 +23,10 @@ const MAX_PART_BYTES: usize = 1 << 20;
 
 /// Whether input that starts so is a container's log. `None` if it is too early to say.
 pub fn is_log(start: &[u8]) -> Option<bool> {
+    if super::BOM.starts_with(start) {
+        return None;
+    }
+    let start = start.strip_prefix(super::BOM).unwrap_or(start).trim_ascii_start();
     if start.starts_with(DOCKER_START) || Line::of_cri(start).is_some() {
         return Some(true);
     }

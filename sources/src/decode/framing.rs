@@ -45,7 +45,7 @@ impl Method {
         let is_pretty = rest[next] == inside && rest[..next].contains(&b'\n');
         let is_array = match (opener, &rest[next..]) {
             (b'[', [b'{', members @ ..]) => {
-                is_pretty || *members.trim_ascii_start().first()? == b'"'
+                is_pretty || matches!(members.trim_ascii_start().first()?, b'"' | b'}')
             }
             _ => false,
         };

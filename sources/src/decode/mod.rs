@@ -193,6 +193,14 @@ impl Decode for Decoder {
     }
 }
 
+/// Cut at its LFs, UTF-16 has a zero beside each ASCII letter, which would hide a secret from the redactor.
+fn is_utf16(line: &[u8], codec: Codec) -> bool {
+    let is_ascii_pair = |bytes: &[u8]| matches!(bytes, [1..=255, 0, 1..=255, 0]);
+    matches!(line, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0] | [0, 1..=255, ..] | [1..=255, 0, _, 0, ..])
+        // JSON has no place for a zero.
+        || codec != Codec::Json && line.contains(&0) && line.windows(4).any(is_ascii_pair)
+}
+
 fn unadorned(line: &[u8]) -> &[u8] {
     let line = line.strip_suffix(b"\r").unwrap_or(line);
     line.strip_prefix(BOM).unwrap_or(line)
@@ -260,9 +268,7 @@ impl<'a> Decoded<'a> {
         if line.len() > self.decoder.max_line_bytes {
             return Err(self.decoder.too_large());
         }
-        if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=255, 0, ..] | [1..=255, 0, _, 0, ..] =
-            line
-        {
+        if is_utf16(line, self.codec) {
             let message = "the text is UTF-16; save it as UTF-8, or convert it with iconv";
             return Err((Problem::InvalidUtf8.code(), message.into()));
         }

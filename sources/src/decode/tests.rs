@@ -285,6 +285,21 @@ fn the_parts_of_a_containers_line_are_joined_wherever_reads_end() {
     }
 }
 
+#[test]
+fn a_log_is_known_for_what_it_is_however_it_starts() {
+    let parts = "1 stdout P password=hun\n1 stdout F ter\n";
+    for start in ["", "\u{feff}", "\r\n\n"] {
+        for step in [1, 4096] {
+            let (events, _) = decode(text(), [start, parts].concat().as_bytes(), step);
+            assert_eq!(events, [r#"{"message":"1 stdout F password=hunter"}"#], "{start:?}");
+        }
+    }
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = Vec::from_iter("\u{feff}a\nда password=x\n".encode_utf16().flat_map(bytes));
+        assert_eq!(decode(text(), &utf16, 4096).0, [""; 0]);
+    }
+}
+
 /// The first byte is the size of each read.
 #[test]
 fn fuzz_framing() {
