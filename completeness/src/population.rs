@@ -151,6 +151,7 @@ fn parse(line: &[u8]) -> anyhow::Result<Option<Member>> {
         .filter(|text| !text.contains('\0'))
         .context("the line is not UTF-8")?;
     let text = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!text.contains('\r'), "lines must end in LF or CRLF, not in CR alone");
     let id = match text.as_bytes().first() {
         None => return Ok(None),
         Some(b'{') => {
