@@ -163,7 +163,12 @@ impl Spec {
                 || Class::ALL.iter().any(|class| class.name() == *name)
         };
         let (problem, fix) = if !(1..=64).contains(&self.id.len()) || !self.id.bytes().all(is_id) {
-            ("it needs an `id`", "give one of up to 64 letters, digits, `-`, `_` and `.`")
+            (
+                "it needs an `id` that is valid",
+                "give one of up to 64 letters, digits, `-`, `_` and `.`",
+            )
+        } else if self.pattern.as_deref() == Some("") {
+            ("its `pattern` is empty, and would match nothing", "write a regular expression")
         } else if !is_text && !picks_fields {
             ("it picks nothing", "give it `names`, `paths`, `value` or `pattern`")
         } else if selectors > 1 {

@@ -137,6 +137,7 @@ fn a_secret_is_known_by_the_text_before_it() {
             "[default]\naws_secret_access_key = «a/b+c»\nregion = eu",
             "db:\n  password: «letmein»\n  api-key: '«a b»'\n  secret: |\n    «abc»\n  port: 1",
             "- name: DB_PASSWORD\n  value: «letmein»",
+            "password:\u{a0}«hunter22»",
             "<password>«a b»</password> <add key=\"ApiKey\" value=\"«abc»\"/>",
             "<secret><![CDATA[«a<b»]]></secret>",
             "tool --db-password «letmein» --token=«abc» -v; curl -u bob:«letmein» x; mysql -u a -p«b»",
