@@ -70,7 +70,10 @@ fn fuzz_module_output() {
             only_routes: bytes.len() % 2 == 1,
         };
         let Ok(Answer { outputs, filtered, .. }) = reader.read(outcome_of(bytes)) else { return };
-        assert_eq!(outputs.events.len() + outputs.rejects.len() + filtered, EVENTS.len());
+        // An event that goes to a named output as it is does not count as filtered.
+        let counted = outputs.events.len() + outputs.rejects.len() + filtered;
+        let emitted: usize = outputs.named.iter().map(|(_, records)| records.len()).sum();
+        assert!((counted..=counted + emitted).contains(&EVENTS.len()));
         for given in outputs.named.iter().map(|(_, records)| records).chain([&*outputs.events]) {
             let mut again = Events::default();
             for line in given.ndjson().split_inclusive(|byte| *byte == b'\n') {
