@@ -71,7 +71,19 @@ enum Command {
     Completions(completions::Completions),
 }
 
+/// glibc would make eight arenas a core, and each keeps its own peak. Threads that come and go, as at
+/// a reload, would fill them one after another for hours.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code)]
+fn keep_one_malloc_arena_a_core() {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // SAFETY: it takes two integers, and no other thread exists yet.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, cores as libc::c_int) };
+}
+
 fn main() -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    keep_one_malloc_arena_a_core();
     let arguments = Arguments::parse();
     arguments.logging.start();
     let result = match arguments.command {
