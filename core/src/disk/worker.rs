@@ -11,8 +11,8 @@ use tokio::time::timeout;
 use crate::round::ROUND_BYTES;
 use crate::{Batch, queue};
 
-/// Modules may have made a round's events longer.
-const GROUP_BYTES: usize = ROUND_BYTES + ROUND_BYTES / 2;
+/// A group is written whole or not at all, so a nearly full volume must find room for this much.
+const GROUP_BYTES: usize = ROUND_BYTES;
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 /// Runs `work` where it may block, with no hand-off for each system call.
