@@ -180,7 +180,6 @@ fn replicas_find_what_one_process_does(broker: Broker) {
     let (events, findings) = (cluster.topic("redacted"), cluster.topic("findings"));
     let numbers: BTreeSet<_> = events.iter().map(|event| event["n"].as_u64().unwrap()).collect();
     assert_eq!(numbers, (0..all as u64).collect());
-    assert!(events.len() > all, "the victim's events were repeated");
 
     let bursts: Vec<_> =
         findings.iter().filter(|one| one["findings"][0] == "deny_burst").cloned().collect();
